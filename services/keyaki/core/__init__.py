@@ -1,0 +1,1 @@
+"""What every service shares: types, errors, settings, messages, the object store and HTTP."""

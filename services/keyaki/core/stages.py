@@ -1,0 +1,107 @@
+"""The messages that carry a stage down the serving tree, and its outcome back up.
+
+A stage is one DuckDB statement that each of its tasks runs over its own share of the inputs. The
+statement reads relations by name, and the slot defines them from the task.
+"""
+
+import msgspec
+
+from keyaki.core.loads import LoadPiece
+from keyaki.core.tables import Shard, WriteTarget
+from keyaki.core.types import Type
+
+# Names that a scan may read like stored columns: the shard's key, and the row's place in it.
+SHARD_KEY = "$shard"
+ROW_NUMBER = "$row"
+
+# The relation over which a mixer runs `Gather.merge_sql` and `Gather.final_sql`.
+GATHERED = "gathered"
+
+
+class ScanColumn(msgspec.Struct, frozen=True):
+    alias: str
+    physical: str
+    type: Type  # A stored type, with only the struct members that the stage needs.
+
+
+class ScanInput(msgspec.Struct, frozen=True):
+    """A task's share of a table. With no shards it is an empty relation of the same columns."""
+
+    columns: tuple[ScanColumn, ...]
+    shards: tuple[Shard, ...]  # Sent without their statistics.
+    where: str | None = None  # A DuckDB predicate over the aliases, which is part of the share.
+
+
+class Piece(msgspec.Struct, frozen=True, array_like=True):
+    """Rows that a leaf holds from an earlier stage of the same attempt."""
+
+    leaf: str
+    stage: int
+    task: int
+    partition: int
+
+
+class Task(msgspec.Struct, frozen=True):
+    index: int
+    leaf: str  # The address of the leaf that runs it, when one of its slots is free.
+    scans: dict[str, ScanInput] = {}
+    exchanges: dict[str, tuple[Piece, ...]] = {}  # Never empty: a piece of no rows has a schema.
+    load: LoadPiece | None = None  # Rows come from here, and the stage has no statement.
+
+
+class Hold(msgspec.Struct, frozen=True, tag=True):
+    """Keep the rows in the leaf's memory until later stages have fetched them.
+
+    With several partitions, the statement's last column is each row's partition, and is dropped.
+    """
+
+    partitions: int = 1
+
+
+class Gather(msgspec.Struct, frozen=True, tag=True):
+    """Send the rows up the tree.
+
+    A mixer below the top runs `merge_sql`, whose output has the columns of its input. The top mixer
+    runs `final_sql`. Without a statement, a mixer concatenates, keeping each task's rows in order.
+    """
+
+    max_bytes: int  # More than this from any task or mixer is an Overflow.
+    merge_sql: str | None = None
+    final_sql: str | None = None
+
+
+class Write(msgspec.Struct, frozen=True, tag=True):
+    """Write the rows, which have stored types, as new shards."""
+
+    target: WriteTarget
+
+
+class Stage(msgspec.Struct, frozen=True):
+    job: str
+    attempt: str  # Unique across jobs and restarts. Leaves hold rows under it.
+    id: int
+    sql: str
+    tasks: tuple[Task, ...]
+    output: Hold | Gather | Write
+    inline: dict[str, bytes] = {}  # Relations that every task reads whole, as Arrow frames.
+
+
+class TaskReport(msgspec.Struct):
+    index: int
+    leaf: str
+    rows: int = 0
+    bytes: int = 0  # Of the output, as Arrow.
+    partition_rows: list[int] = []
+    partition_bytes: list[int] = []
+    shards: list[Shard] = []
+    fetched_bytes: int = 0  # From the object store.
+    received_bytes: int = 0  # From other leaves, compressed.
+    wait_ms: float = 0  # For inputs and a slot.
+    run_ms: float = 0
+    cpu_ms: float = 0
+
+
+class StageReport(msgspec.Struct):
+    tasks: list[TaskReport]
+    frame: bytes | None = None  # The rows of a Gather.
+    mixer_levels: int = 0

@@ -1,0 +1,145 @@
+"""Tables as the catalog describes them, and as one query sees them."""
+
+from enum import StrEnum
+from typing import Literal
+
+import msgspec
+
+from keyaki.core.types import Kind, Type, array, struct
+
+# The stored column behind `_PARTITIONTIME`. It is in `Table.fields`, and hidden from users.
+INGESTION_TIME = "_PARTITIONTIME"
+
+
+class Mode(StrEnum):
+    NULLABLE = "NULLABLE"
+    REQUIRED = "REQUIRED"
+    REPEATED = "REPEATED"
+
+
+class Field(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A column, or a field nested in one, as its owner declared it."""
+
+    name: str
+    kind: Kind  # Of the element, when the mode is REPEATED.
+    mode: Mode = Mode.NULLABLE
+    fields: tuple["Field", ...] = ()
+    description: str | None = None
+    default: str | None = None  # A GoogleSQL expression.
+    max_length: int | None = None
+    precision: int | None = None
+    scale: int | None = None
+    # A top-level column's name in shards, if not `name`. It is never reused within a table.
+    stored_as: str | None = None
+
+    @property
+    def physical(self) -> str:
+        return self.stored_as or self.name
+
+    @property
+    def type(self) -> Type:
+        is_struct = self.kind is Kind.STRUCT
+        one = struct((f.name, f.type) for f in self.fields) if is_struct else Type(self.kind)
+        return array(one) if self.mode is Mode.REPEATED else one
+
+    @staticmethod
+    def of(name: str, type_: Type) -> "Field":
+        repeated = type_.kind is Kind.ARRAY
+        one = type_.element if repeated else type_
+        fields = tuple(Field.of(member.name, member.type) for member in one.members)
+        return Field(name, one.kind, Mode.REPEATED if repeated else Mode.NULLABLE, fields)
+
+
+class TableName(msgspec.Struct, frozen=True, order=True):
+    project: str
+    dataset: str
+    table: str
+
+    def __str__(self) -> str:
+        return f"{self.project}:{self.dataset}.{self.table}"
+
+
+class TimePartitioning(msgspec.Struct, frozen=True, tag="time"):
+    column: str  # A field's name, or INGESTION_TIME.
+    unit: Literal["HOUR", "DAY", "MONTH", "YEAR"] = "DAY"
+    expiration_ms: int | None = None
+
+
+class RangePartitioning(msgspec.Struct, frozen=True, tag="range"):
+    column: str
+    start: int
+    end: int
+    interval: int
+
+
+Partitioning = TimePartitioning | RangePartitioning
+
+
+class Table(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A table or a view."""
+
+    name: TableName
+    fields: tuple[Field, ...]
+    id: str = ""  # Given by the gateway; CREATE OR REPLACE gives a new one.
+    view_sql: str | None = None
+    partitioning: Partitioning | None = None
+    clustering: tuple[str, ...] = ()
+    require_partition_filter: bool = False
+    description: str | None = None
+    friendly_name: str | None = None
+    labels: dict[str, str] = {}
+    created_ms: int = 0
+    modified_ms: int = 0
+    expires_ms: int | None = None
+    etag: str = ""
+
+
+Bound = int | float | str
+
+
+class ColumnStats(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """What one shard holds in one Parquet column.
+
+    `low` and `high` enclose every value that is not NULL, and are None when unknown, inside
+    arrays, and for floats with a NaN among them. BOOL is 0 or 1, DATE counts days, and TIME,
+    DATETIME and TIMESTAMP count microseconds. A NUMERIC's bounds are floats, rounded outward.
+    """
+
+    bytes: int  # The logical size, as BigQuery counts it for billing.
+    nulls: int | None = None
+    low: Bound | None = None
+    high: Bound | None = None
+    distinct: int | None = None  # An estimate.
+
+
+class Shard(msgspec.Struct, frozen=True, gc=False):
+    """An immutable Parquet file."""
+
+    key: str  # In the object store.
+    rows: int
+    size: int
+    # By physical name and then struct keys, joined with dots: "params.value.n". Arrays add no part.
+    # A column that the shard lacks is NULL in all its rows.
+    columns: dict[str, ColumnStats] = {}
+    partition: str | None = None  # BigQuery's partition id: "20250305", "__NULL__".
+
+
+class Snapshot(msgspec.Struct, frozen=True):
+    """A table at one version. A query reads the same one in all its attempts."""
+
+    table: Table
+    version: int
+    shards: tuple[Shard, ...]
+    # Each field's type, with NUMERICs as narrow as every live shard allows.
+    types: tuple[Type, ...]
+
+
+class WriteTarget(msgspec.Struct, frozen=True):
+    """Where new shards go and how they are laid out. Rows arrive in the order of `fields`."""
+
+    prefix: str
+    fields: tuple[Field, ...]
+    partitioning: Partitioning | None = None
+    clustering: tuple[str, ...] = ()
+    # A query's result: rows keep their order, and shards need no statistics.
+    is_result: bool = False

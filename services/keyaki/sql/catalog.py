@@ -1,0 +1,47 @@
+"""What the binder needs to know about the world outside a query's text."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Protocol
+
+from keyaki.core.types import Type
+from keyaki.sql.expressions import Column, Expr
+from keyaki.sql.relations import Relation
+
+
+@dataclass(frozen=True)
+class TableSource:
+    """A table, view, wildcard or INFORMATION_SCHEMA view, with columns of its own for this use."""
+
+    relation: Relation
+    columns: tuple[Column, ...]  # What `*` gives, under the columns' names.
+    pseudo_columns: tuple[Column, ...] = ()  # Reached only by name, like _TABLE_SUFFIX.
+    deterministic: bool = True
+
+
+@dataclass(frozen=True)
+class SqlFunction:
+    """A function that a user defined in SQL. A parameter without a type is ANY TYPE."""
+
+    parameters: tuple[tuple[str, Type | None], ...]
+    returns: Type | None
+    body: str
+
+
+class Catalog(Protocol):
+    def table(self, path: Sequence[str], as_of: Expr | None) -> TableSource:
+        """Raises NotFound. `as_of` is the constant TIMESTAMP after FOR SYSTEM_TIME AS OF."""
+
+    def function(self, path: Sequence[str]) -> SqlFunction | None: ...
+
+
+@dataclass(frozen=True)
+class Environment:
+    catalog: Catalog
+    # Constants. Parameters go by lower-case name, or by position from 0; variables by lower-case
+    # name, with system variables as "@@name".
+    parameters: Mapping[str | int, Expr] = field(default_factory=dict)
+    variables: Mapping[str, Expr] = field(default_factory=dict)
+    now: datetime = field(default_factory=lambda: datetime.now(UTC))
+    user: str = "admin"
