@@ -33,6 +33,12 @@ class Catalog(Protocol):
     def table(self, path: Sequence[str], as_of: Expr | None) -> TableSource:
         """Raises NotFound. `as_of` is the constant TIMESTAMP after FOR SYSTEM_TIME AS OF."""
 
+    def target(self, path: Sequence[str]) -> TableSource:
+        """A table that a DML statement is about to change."""
+
+    def default(self, path: Sequence[str], column: str) -> Expr:
+        """What the keyword DEFAULT gives for a column of that table."""
+
     def function(self, path: Sequence[str]) -> SqlFunction | None: ...
 
 
