@@ -9,11 +9,21 @@ from typing import Any
 
 import click
 
+from keyaki.cli.failures import Interrupted
 from keyaki.core.errors import KeyakiError
 
-# Each command is the function of its own name in the module given here.
+# Each command is the function of its own name, in the module given here.
 _COMMANDS = {
+    "demo": "demo",
     "up": "up",
+    "shell": "shell",
+    "query": "query",
+    "load": "load",
+    "ls": "browse",
+    "show": "browse",
+    "jobs": "history",
+    "cancel": "history",
+    "status": "status",
     "serve": "serve",
 }
 
@@ -25,19 +35,34 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = getattr(
-            import_module(f"keyaki.cli.{_COMMANDS[cmd_name]}"), cmd_name
-        )
+        module = import_module(f"keyaki.cli.{_COMMANDS[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except KeyakiError as error:
+        except BrokenPipeError:
+            raise  # As in `keyaki query ... | head`, which click ends quietly.
+        except (KeyakiError, OSError) as error:
             raise click.ClickException(str(error)) from None
+        except KeyboardInterrupt:
+            raise Interrupted("Interrupted") from None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="keyaki")
 def main() -> None:
-    """Keyaki: BigQuery that you run yourself."""
+    """Keyaki is BigQuery that you run yourself. Start with `keyaki demo`.
+
+    Commands talk to the cluster at KEYAKI_URL (default http://127.0.0.1:9050) with the token in
+    KEYAKI_TOKEN. They find the token of a local `keyaki up` by themselves.
+
+    \b
+    Exit codes:
+        0  success
+        1  the query, load or request failed
+        2  wrong usage
+        3  the cluster did not answer, or refused the token
+      130  interrupted
+    """

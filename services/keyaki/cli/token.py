@@ -10,6 +10,8 @@ from urllib.parse import urlsplit
 
 import click
 
+from keyaki.cli.failures import NotConnected
+
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
@@ -35,7 +37,9 @@ def issue_token(port: int) -> str:
 
 
 def find_token(url: str) -> str | None:
-    if token := os.environ.get("KEYAKI_TOKEN"):
+    if token := os.environ.get("KEYAKI_TOKEN", "").strip():
+        if not (token.isascii() and token.isprintable()):
+            raise NotConnected("KEYAKI_TOKEN holds characters that no token has")
         return token
     address = urlsplit(url)
     return _kept_token(address.port) if address.hostname in _LOOPBACK and address.port else None

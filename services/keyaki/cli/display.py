@@ -1,0 +1,75 @@
+"""Tables and quantities for people to read. Answers go to `out`, and remarks to `notes`."""
+
+from collections.abc import Collection, Iterable, Sequence
+from datetime import UTC, datetime
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from keyaki.cli.failures import printable
+
+_UNWRAPPED = 100_000
+
+
+def _console(*, stderr: bool) -> Console:
+    # Names and values are text: never markup or emoji codes, and not wrapped in a pipe.
+    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = _UNWRAPPED
+    return console
+
+
+out = _console(stderr=False)
+notes = _console(stderr=True)
+
+
+def table(
+    headers: Sequence[str], rows: Iterable[Sequence[str | Text]], right: Collection[str] = ()
+) -> Table:
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, border_style="dim")
+    for header in headers:
+        justify_right = header in right
+        grid.add_column(
+            printable(header), justify="right" if justify_right else "left", overflow="fold"
+        )
+    for row in rows:
+        grid.add_row(*(cell if isinstance(cell, Text) else printable(cell) for cell in row))
+    return grid
+
+
+def facts(values: dict[str, str | None]) -> Table:
+    """Labelled values, without those that are empty."""
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="dim")
+    grid.add_column(overflow="fold")
+    for label, value in values.items():
+        if value:
+            grid.add_row(label, printable(value))
+    return grid
+
+
+def size(count: float | str) -> str:
+    amount = float(count)
+    for unit in ("B", "KB", "MB", "GB", "TB"):  # noqa: B007
+        if amount < 1024 or unit == "TB":
+            break
+        amount /= 1024
+    return f"{amount:.0f} B" if unit == "B" else f"{amount:.1f} {unit}"
+
+
+def duration(milliseconds: float | str) -> str:
+    seconds = float(milliseconds) / 1000
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.1f} min"
+
+
+def moment(epoch_milliseconds: str) -> str:
+    instant = datetime.fromtimestamp(int(epoch_milliseconds) / 1000, UTC)
+    return instant.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
+def counted(count: int | str, noun: str, plural: str | None = None) -> str:
+    return f"{int(count):,} {noun if int(count) == 1 else plural or noun + 's'}"

@@ -1,0 +1,42 @@
+"""How a command fails: with a message and an exit code, never a traceback."""
+
+import re
+
+import click
+
+_POSITION = re.compile(r"\bat \[(\d+):(\d+)\]$")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_CONTEXT = 70  # Characters shown on each side of an error's position.
+
+
+class Refused(click.ClickException):
+    """The cluster understood the request and answered with an error."""
+
+    def __init__(self, message: str, reason: str) -> None:
+        super().__init__("\n".join(printable(line) for line in message.split("\n")))
+        self.reason = reason
+
+    def pointing_into(self, sql: str) -> "Refused":
+        """The same error, followed by the line of SQL that it names and a caret."""
+        position = _POSITION.search(self.message)
+        lines = sql.split("\n")
+        if position is None or int(position[1]) > len(lines):
+            return self
+        line, column = lines[int(position[1]) - 1].rstrip().replace("\t", " "), int(position[2]) - 1
+        start = max(0, column - _CONTEXT)
+        caret = " " * len(printable(line[start:column]).ljust(column - start)) + "^"
+        excerpt = line[start : column + _CONTEXT]
+        return Refused(f"{self.message}\n\n  {excerpt}\n  {caret}", self.reason)
+
+
+class NotConnected(click.ClickException):
+    exit_code = 3
+
+
+class Interrupted(click.ClickException):
+    exit_code = 130
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, so that a stored value cannot drive the terminal."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)

@@ -1,0 +1,101 @@
+"""`keyaki jobs` and `keyaki cancel`, and the description of one job."""
+
+import textwrap
+from itertools import islice
+
+import click
+from rich.text import Text
+
+from keyaki.cli.client import Client, Json
+from keyaki.cli.display import duration, facts, moment, out, size, table
+from keyaki.cli.failures import printable
+from keyaki.cli.running import cancel_job
+from keyaki.cli.stages import elapsed_ms, stage_table
+
+_STATE_STYLES = {"done": "green", "failed": "red", "cancelled": "yellow"}
+
+
+@click.command()
+@click.option(
+    "-n", "--limit", type=click.IntRange(1), default=20, show_default=True, help="How many."
+)
+@click.option("--running", is_flag=True, help="Only jobs that have not finished.")
+def jobs(limit: int, running: bool) -> None:
+    """List recent jobs, newest first.
+
+    `keyaki show --job ID` tells more of one.
+    """
+    client = Client.from_environment()
+    states = {"stateFilter": ["pending", "running"]} if running else {}
+    listed = client.items(
+        client.path("jobs"), "jobs", projection="full", allUsers="true", maxResults=limit, **states
+    )
+    rows = [_job_row(job) for job in islice(listed, limit)]
+    headers = ["job", "state", "started", "time", "read", "what"]
+    listing = table(headers, rows, right={"time", "read"})
+    listing.columns[0].no_wrap = True  # An id must be whole to be copied.
+    out.print(listing)
+
+
+@click.command()
+@click.argument("job_id", metavar="JOB")
+def cancel(job_id: str) -> None:
+    """Cancel a job, and wait until it has stopped."""
+    state = _state(cancel_job(Client.from_environment(), job_id))
+    if state != "cancelled":
+        raise click.ClickException(f"Job {job_id} had already ended: {state}")
+    out.print(f"Cancelled job {job_id}.")
+
+
+def print_job(job: Json) -> None:
+    statistics = job["statistics"]
+    out.print(printable(job["jobReference"]["jobId"]), style="bold")
+    out.print(
+        facts(
+            {
+                "State": _state(job),
+                "Error": job["status"].get("errorResult", {}).get("message"),
+                "User": job.get("user_email"),
+                "Started": moment(statistics["creationTime"]),
+                "Time": duration(elapsed_ms(job)),
+                "Slot time": duration(statistics.get("totalSlotMs", 0)),
+                "Read": _bytes_read(job),
+            }
+        )
+    )
+    out.print("", *map(printable, _work(job).expandtabs(4).splitlines()), "", sep="\n")
+    out.print(stage_table(job))
+
+
+def _job_row(job: Json) -> list[str | Text]:
+    state = _state(job)
+    return [
+        job["jobReference"]["jobId"],
+        Text(state, _STATE_STYLES.get(state, "cyan")),
+        moment(job["statistics"]["creationTime"]),
+        duration(elapsed_ms(job)),
+        _bytes_read(job),
+        textwrap.shorten(_work(job)[:1000], 60, placeholder=" ..."),
+    ]
+
+
+def _state(job: Json) -> str:
+    if error := job["status"].get("errorResult"):
+        return "cancelled" if error["reason"] == "stopped" else "failed"
+    return str(job["status"]["state"]).lower()
+
+
+def _bytes_read(job: Json) -> str:
+    statistics = job["statistics"]
+    if statistics.get("query", {}).get("cacheHit"):
+        return "cached"
+    return size(statistics["totalBytesProcessed"]) if "totalBytesProcessed" in statistics else ""
+
+
+def _work(job: Json) -> str:
+    configuration = job["configuration"]
+    kind = configuration["jobType"].lower()
+    if kind == "query":
+        return str(configuration["query"]["query"])
+    target = configuration[kind].get("destinationTable") or configuration[kind]["sourceTable"]
+    return f"{kind} {target['datasetId']}.{target['tableId']}"

@@ -1,0 +1,161 @@
+"""`keyaki load`."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from keyaki.cli.client import Client, Json
+from keyaki.cli.display import counted, duration, out
+from keyaki.cli.failures import Refused
+from keyaki.cli.running import run_job
+from keyaki.cli.stages import elapsed_ms
+from keyaki.cli.upload import upload
+
+_SOURCE_FORMATS = {"parquet": "PARQUET", "csv": "CSV", "json": "NEWLINE_DELIMITED_JSON"}
+_EXTENSIONS = {
+    ".parquet": "parquet",
+    ".parq": "parquet",
+    ".pq": "parquet",
+    ".csv": "csv",
+    ".tsv": "csv",
+    ".json": "json",
+    ".jsonl": "json",
+    ".ndjson": "json",
+}
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.argument("table", metavar="DATASET.TABLE")
+@click.argument("sources", metavar="FILE...", nargs=-1, required=True)
+@click.option(
+    "-f",
+    "--format",
+    "form",
+    type=click.Choice(list(_SOURCE_FORMATS)),
+    help="By default, what the files' extension says. JSON is one object to a line.",
+)
+@click.option("--replace", is_flag=True, help="Replace the table's rows rather than add to them.")
+@click.option(
+    "--schema",
+    metavar="NAME:TYPE,...|FILE",
+    help="The columns, or a BigQuery JSON schema file. By default the table's, or else detected.",
+)
+@click.option("--add-columns", is_flag=True, help="Let the files add columns to the table.")
+@click.option("--partition-by", metavar="COLUMN", help="Partition a new table by day.")
+@click.option("--cluster-by", metavar="COLUMN,...", help="Cluster a new table.")
+@click.option("--delimiter", metavar="CHARACTER", help="Between CSV fields.")
+@click.option(
+    "--header/--no-header",
+    default=None,
+    help="Whether a CSV's first line names its columns. Detected by default.",
+)
+@click.option("--null-marker", metavar="TEXT", help="What stands for NULL in a CSV.")
+@click.option("--encoding", metavar="NAME", help="A CSV's encoding, if not UTF-8.")
+@click.option("--ignore-unknown", is_flag=True, help="Drop values that have no column.")
+def load(
+    table: str,
+    sources: tuple[str, ...],
+    form: str | None,
+    replace: bool,
+    schema: str | None,
+    add_columns: bool,
+    partition_by: str | None,
+    cluster_by: str | None,
+    delimiter: str | None,
+    header: bool | None,
+    null_marker: str | None,
+    encoding: str | None,
+    ignore_unknown: bool,
+) -> None:
+    """Load Parquet, CSV or JSON files into a table.
+
+    The dataset and the table are created as needed. All the files are loaded, or none. They may
+    be gzipped, or be s3:// URIs with a wildcard, which the cluster reads itself.
+
+    \b
+    Examples:
+      keyaki load shop.orders orders-*.parquet
+      keyaki load shop.prices prices.csv.gz --schema sku:STRING,price:NUMERIC --replace
+      keyaki load shop.events 's3://landing/events/*.jsonl' --partition-by event_time
+    """
+    form = form or _format_of(sources)
+    if delimiter is None and all(_extension(source) == ".tsv" for source in sources):
+        delimiter = "\t"
+    options = {
+        "sourceFormat": _SOURCE_FORMATS[form],
+        "writeDisposition": "WRITE_TRUNCATE" if replace else "WRITE_APPEND",
+        "schema": schema and {"fields": _schema_fields(schema)},
+        "autodetect": (schema is None and form != "parquet") or None,
+        "schemaUpdateOptions": ["ALLOW_FIELD_ADDITION"] if add_columns else None,
+        "timePartitioning": partition_by and {"type": "DAY", "field": partition_by},
+        "clustering": cluster_by and {"fields": [name.strip() for name in cluster_by.split(",")]},
+        "fieldDelimiter": delimiter,
+        "skipLeadingRows": None if header is None else int(header),
+        "allowQuotedNewlines": form == "csv" or None,
+        "nullMarker": null_marker,
+        "encoding": encoding,
+        "ignoreUnknownValues": ignore_unknown or None,
+        "parquetOptions": {"enableListInference": True} if form == "parquet" else None,
+    }
+    given = {name: value for name, value in options.items() if value is not None}
+    load_table(Client.from_environment(), table, sources, given)
+
+
+def load_table(client: Client, table: str, sources: Sequence[str], options: Json) -> None:
+    """`options` are fields of BigQuery's JobConfigurationLoad."""
+    dataset_id, _, table_id = table.partition(".")
+    if not dataset_id or not table_id or "." in table_id:
+        raise click.UsageError(f"Name the table as DATASET.TABLE, not {table!r}.")
+    uris = [source for source in sources if "://" in source]
+    files = [_FILE.convert(source, None, None) for source in sources if source not in uris]
+    if uris and files:
+        raise click.UsageError("One load takes local files or s3:// URIs, not both.")
+
+    dataset = {"projectId": client.project, "datasetId": dataset_id}
+    _ensure_dataset(client, dataset)
+    options = options | {"destinationTable": dataset | {"tableId": table_id}}
+    if uris:
+        job = client.new_job({"load": options | {"sourceUris": uris}})
+        finished = run_job(client, job, lambda: client.post(client.path("jobs"), job))
+    else:
+        job = client.new_job({"load": options})
+        finished = run_job(client, job, lambda: upload(client, job, [Path(str(f)) for f in files]))
+    rows = counted(finished["statistics"]["load"]["outputRows"], "row")
+    out.print(f"Loaded {rows} into {table} in {duration(elapsed_ms(finished))}.")
+
+
+def _ensure_dataset(client: Client, reference: Json) -> None:
+    try:
+        client.post(client.path("datasets"), {"datasetReference": reference})
+    except Refused as error:
+        # A token that may not create datasets may still be allowed to load into this one.
+        if error.reason not in ("duplicate", "accessDenied"):
+            raise
+
+
+def _extension(source: str) -> str:
+    return Path(source.lower().removesuffix(".gz")).suffix
+
+
+def _format_of(sources: Sequence[str]) -> str:
+    for source in sources:
+        if _extension(source) not in _EXTENSIONS:
+            raise click.UsageError(f"The name {source!r} does not tell its format: give --format.")
+    first, *others = sorted({_EXTENSIONS[_extension(source)] for source in sources})
+    if others:
+        raise click.UsageError(f"One load takes one format, not {first} and {others[0]}.")
+    return first
+
+
+def _schema_fields(schema: str) -> object:
+    if ":" not in schema or schema.lower().endswith(".json"):
+        try:
+            return json.loads(Path(schema).read_bytes())
+        except (OSError, ValueError) as error:
+            problem = f"it is neither NAME:TYPE,... nor a JSON schema file ({error})"
+            raise click.BadParameter(problem, param_hint="--schema") from None
+    columns = (column.partition(":") for column in schema.split(","))
+    return [{"name": name.strip(), "type": kind.strip() or "STRING"} for name, _, kind in columns]

@@ -1,0 +1,153 @@
+"""`keyaki query`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from keyaki.cli.client import Client, Json
+from keyaki.cli.display import notes, out, size
+from keyaki.cli.failures import Refused
+from keyaki.cli.parameters import Parameter, parameter_options
+from keyaki.cli.results import WRITERS, Result, print_table
+from keyaki.cli.running import run_query
+from keyaki.cli.stages import stage_table, totals
+from keyaki.core.settings import Size
+
+
+@click.command()
+@click.argument("sql", required=False)
+@click.option("-d", "--dataset", metavar="NAME", help="The dataset of tables named without one.")
+@click.option(
+    "-p",
+    "--param",
+    "parameters",
+    type=Parameter(),
+    multiple=True,
+    help="A value for @NAME, or without a name for the next `?`. A STRING unless a type is given.",
+)
+@click.option(
+    "-f",
+    "--format",
+    "form",
+    type=click.Choice(["table", *WRITERS]),
+    help="A table by default, or what the extension of --output says.",
+)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    help="Write every row to this file.",
+)
+@click.option(
+    "-n",
+    "--max-rows",
+    type=click.IntRange(1),
+    default=100,
+    show_default=True,
+    metavar="N",
+    help="Rows that a table shows. Other formats give all.",
+)
+@click.option("--dry-run", is_flag=True, help="Check the query and say how much it would read.")
+@click.option("--max-bytes", type=Size.parse, metavar="SIZE", help="Fail rather than read more.")
+@click.option("--no-cache", is_flag=True, help="Run the query even if its result is cached.")
+@click.option("--stages", is_flag=True, help="Show the stages afterwards, on standard error.")
+def query(
+    sql: str | None,
+    dataset: str | None,
+    parameters: tuple[Json, ...],
+    form: str | None,
+    output: Path | None,
+    max_rows: int,
+    dry_run: bool,
+    max_bytes: int | None,
+    no_cache: bool,
+    stages: bool,
+) -> None:
+    """Run a GoogleSQL query, statement or script.
+
+    Without SQL, it is read from standard input. Ctrl-C cancels the job.
+
+    \b
+    Examples:
+      keyaki query "SELECT event_name, COUNT(*) FROM demo.events GROUP BY 1"
+      keyaki query -p id:INT64=7 "SELECT * FROM demo.users WHERE user_id = @id"
+      keyaki query -o report.parquet < report.sql
+      keyaki query "EXPLAIN ANALYZE SELECT COUNT(DISTINCT user_id) FROM demo.events"
+    """
+    form = _chosen_format(form, output)
+    text = _sql_text(sql)
+    client = Client.from_environment()
+    options = parameter_options(parameters) | {"useQueryCache": not no_cache}
+    if dataset:
+        options["defaultDataset"] = {"projectId": client.project, "datasetId": dataset}
+    if max_bytes is not None:
+        options["maximumBytesBilled"] = str(max_bytes)
+    if dry_run:
+        return _dry_run(client, text, options)
+
+    job = run_query(client, text, options)
+    result = Result(client, job)
+    if form == "table":
+        print_table(result, max_rows)
+    elif result.count is not None:
+        _write(result, form, output)
+    if stages:
+        notes.print("", stage_table(job))
+    if stages or notes.is_terminal or result.count is None:
+        notes.print(totals(job, result.count), style="dim")
+    return None
+
+
+def _chosen_format(form: str | None, output: Path | None) -> str:
+    if output is None:
+        if form == "parquet" and sys.stdout.isatty():
+            raise click.UsageError("Parquet is binary: name a file with --output.")
+        return form or "table"
+    form = form or output.suffix.lower().removeprefix(".").replace("ndjson", "jsonl")
+    if form not in WRITERS:
+        raise click.UsageError(f"--output needs a --format, or an extension: {', '.join(WRITERS)}.")
+    if not output.parent.is_dir():
+        raise click.UsageError(f"There is no folder {output.parent} for --output.")
+    return form
+
+
+def _sql_text(argument: str | None) -> str:
+    if argument not in (None, "-"):
+        return str(argument)
+    if argument is None and sys.stdin.isatty():
+        raise click.UsageError("Give the SQL as an argument or on standard input.")
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise click.UsageError(f"The SQL on standard input must be UTF-8: {error}") from None
+
+
+def _dry_run(client: Client, sql: str, options: Json) -> None:
+    job = client.new_job(
+        {"dryRun": True, "query": {"query": sql, "useLegacySql": False, **options}}
+    )
+    try:
+        read = int(client.post(client.path("jobs"), job)["statistics"]["totalBytesProcessed"])
+    except Refused as error:
+        raise error.pointing_into(sql) from None
+    out.print(f"This query will read {size(read)} ({read} bytes).")
+
+
+def _write(result: Result, form: str, output: Path | None) -> None:
+    if output is None:
+        WRITERS[form](result, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+    elif output.exists() and not output.is_file():  # A pipe or a device.
+        with output.open("wb") as file:
+            WRITERS[form](result, file)
+    else:
+        # A download that fails must not leave half a result, or cost the file that was there.
+        output = output.resolve()
+        partial = output.with_name(f".{output.name}.partial")
+        try:
+            with partial.open("wb") as file:
+                WRITERS[form](result, file)
+            partial.replace(output)
+        finally:
+            partial.unlink(missing_ok=True)

@@ -1,0 +1,96 @@
+"""A finished query's rows, as a table on the terminal or as a file. Files stream page by page."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import IO
+
+import click
+from rich.text import Text
+
+from keyaki.cli.client import Client, Download, Json
+from keyaki.cli.display import counted, out, table
+from keyaki.cli.failures import printable
+from keyaki.cli.values import cell_text, is_number, record_json
+
+_EXACT_TIMESTAMPS = {"formatOptions.useInt64Timestamp": "true"}
+_NULL = Text("NULL", "dim")
+
+
+class Result:
+    def __init__(self, client: Client, job: Json) -> None:
+        self._client = client
+        self._job_id: str = job["jobReference"]["jobId"]
+        self._path = client.path("queries", self._job_id)
+        head = client.get(self._path, maxResults=0)
+        self.fields: list[Json] = head.get("schema", {}).get("fields", [])
+        # None for a statement that has no result, such as CREATE TABLE.
+        has_rows = self.fields and "totalRows" in head
+        self.count = int(head["totalRows"]) if has_rows else None
+
+    def rows(self, **query: object) -> Iterator[Json]:
+        return self._client.items(self._path, "rows", **query, **_EXACT_TIMESTAMPS)
+
+    def download(self, media_type: str) -> Download:
+        return self._client.download(self._job_id, media_type)
+
+
+def print_table(result: Result, max_rows: int) -> None:
+    if result.count is None:
+        return
+    rows = list(islice(result.rows(maxResults=max_rows), max_rows))
+    if [field["name"] for field in result.fields] == ["plan"] and result.count == 1:
+        plan = cell_text(result.fields[0], rows[0]["f"][0]["v"])
+        out.print("\n".join(map(printable, plan.split("\n"))), soft_wrap=True)
+        return
+    out.print(
+        table(
+            [field["name"] for field in result.fields],
+            ([_cell(*pair) for pair in zip(result.fields, row["f"], strict=True)] for row in rows),
+            right={field["name"] for field in result.fields if is_number(field)},
+        )
+    )
+    if hidden := result.count - len(rows):
+        out.print(f"... and {counted(hidden, 'more row')}", style="dim")
+
+
+def _cell(field: Json, cell: Json) -> str | Text:
+    return _NULL if cell["v"] is None else cell_text(field, cell["v"])
+
+
+def _write_csv(result: Result, file: IO[bytes]) -> None:
+    with result.download("text/csv") as stream:
+        shutil.copyfileobj(stream, file)
+
+
+def _write_jsonl(result: Result, file: IO[bytes]) -> None:
+    file.writelines(f"{record_json(result.fields, row)}\n".encode() for row in result.rows())
+
+
+def _write_json(result: Result, file: IO[bytes]) -> None:
+    file.write(b"[")
+    for index, row in enumerate(result.rows()):
+        file.write(f"{',' if index else ''}\n  {record_json(result.fields, row)}".encode())
+    file.write(b"\n]\n")
+
+
+def _write_parquet(result: Result, file: IO[bytes]) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    with result.download("application/vnd.apache.arrow.stream") as stream:
+        try:
+            batches = pa.ipc.open_stream(stream)
+            with pq.ParquetWriter(file, batches.schema, compression="zstd") as writer:
+                for batch in batches:
+                    writer.write_batch(batch)
+        except pa.ArrowException as error:
+            raise click.ClickException(f"The result cannot be saved as Parquet: {error}") from None
+
+
+WRITERS: dict[str, Callable[[Result, IO[bytes]], None]] = {
+    "csv": _write_csv,
+    "json": _write_json,
+    "jsonl": _write_jsonl,
+    "parquet": _write_parquet,
+}
