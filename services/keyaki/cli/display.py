@@ -52,7 +52,7 @@ def facts(values: dict[str, str | None]) -> Table:
 
 def size(count: float | str) -> str:
     amount = float(count)
-    for unit in ("B", "KB", "MB", "GB", "TB"):  # noqa: B007
+    for unit in ("B", "KB", "MB", "GB", "TB"):
         if amount < 1024 or unit == "TB":
             break
         amount /= 1024
