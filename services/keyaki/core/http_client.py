@@ -1,6 +1,8 @@
 """Calls from one service to another."""
 
 import asyncio
+import socket
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, Self
@@ -27,7 +29,10 @@ class Peers:
         self._tls_name = network.tls_name
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(
-                limit=0, ssl=network.client_tls() or True, keepalive_timeout=_KEEPALIVE_SECONDS
+                limit=0,
+                ssl=network.client_tls() or True,
+                keepalive_timeout=_KEEPALIVE_SECONDS,
+                socket_factory=_probing_socket,
             ),
             headers={SECRET_HEADER: network.cluster_secret, "Content-Type": MSGPACK},
             skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent"),
@@ -83,3 +88,14 @@ class Peers:
         except (aiohttp.ClientError, asyncio.IncompleteReadError, TimeoutError) as error:
             cause = str(error) or type(error).__name__
             raise Unavailable(f"{address} did not answer: {cause}", culprit=address) from None
+
+
+def _probing_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    """A socket that fails when its link is cut, though a long stage sends nothing over it."""
+    sock = socket.socket(*address[:3])
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    if sys.platform == "linux":
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 5)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 2)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 15_000)
+    return sock

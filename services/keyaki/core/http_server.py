@@ -92,7 +92,9 @@ def answer(
 
 async def read_message(request: web.Request, route: Route[Request, Any]) -> Request:
     if request.content_length is None or request.content_length > _MAX_MESSAGE_BYTES:
-        raise KeyakiError("A message between services passed 1 GB", reason=Reason.RESOURCES_EXCEEDED)
+        raise KeyakiError(
+            "A message between services passed 1 GB", reason=Reason.RESOURCES_EXCEEDED
+        )
     try:
         return route.requests.decode(await request.content.read())
     except msgspec.DecodeError as error:

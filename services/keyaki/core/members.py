@@ -1,6 +1,9 @@
 """How leaves and mixers announce themselves to the root, and what the root tells of them."""
 
-from typing import Literal
+import os
+from importlib.metadata import version
+from math import ceil
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -9,6 +12,10 @@ from keyaki.core.http_network import Route
 HEARTBEAT_SECONDS = 1.0
 
 Role = Literal["leaf", "mixer"]
+
+
+class TreeSize(msgspec.Struct, frozen=True):
+    fan_in: Annotated[int, msgspec.Meta(ge=2)] = 8  # The most children that a mixer has.
 
 
 class Member(msgspec.Struct, frozen=True, kw_only=True):
@@ -23,7 +30,7 @@ class Member(msgspec.Struct, frozen=True, kw_only=True):
     memory: int
     slot_memory: int  # What one task's operators may use.
     hold_memory: int  # For the rows that it holds and receives.
-    cache_size: int = 0  # Zero where shards are read in place.
+    cache_size: int = 0
     draining: bool = False
     busy_slots: int = 0
     waiting_tasks: int = 0
@@ -50,6 +57,17 @@ class TreeStatus(msgspec.Struct, frozen=True):
     queued: int  # Attempts that wait for admission, or for a leaf.
     running: int
     idle_seconds: float  # Since an attempt last waited or ran; zero while one does.
+
+
+def mixers_needed(leaves: int, fan_in: int) -> int:
+    """The nodes above the leaves in the serving tree. Fewer mixers can serve it, more slowly."""
+    nodes = ceil(leaves / fan_in)
+    return nodes if nodes <= 1 else nodes + mixers_needed(nodes, fan_in)
+
+
+def own_version() -> str:
+    """The release, and the build if KEYAKI_VERSION names one, as two images may share a release."""
+    return f"{version('keyaki')} {os.environ.get('KEYAKI_VERSION', '')}".strip()
 
 
 HEARTBEAT = Route("heartbeat", Heartbeat, HeartbeatReply)

@@ -1,0 +1,70 @@
+"""`keyaki up`."""
+
+import os
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from keyaki.cli.token import issue_token, token_file
+from keyaki.cli.up_supervisor import Supervisor
+from keyaki.core.settings import Size
+from keyaki.slot.budget import Budget, default_slots
+
+
+@click.command(context_settings={"show_default": True})
+@click.option(
+    "--data",
+    metavar="FOLDER|s3://BUCKET/PREFIX",
+    default="keyaki-data",
+    envvar="KEYAKI_DATA",
+    help="Where tables are kept. S3 is reached with the usual AWS_* variables.",
+)
+@click.option("--port", type=click.IntRange(1, 65535), default=9050, help="The API's port.")
+@click.option("--leaves", type=click.IntRange(1, 256), default=2, help="How many leaves to start.")
+@click.option(
+    "--slots",
+    type=click.IntRange(min=1),
+    envvar="KEYAKI_SLOTS",
+    help="Tasks that a leaf runs at once.  [default: its share of the cores, one per GB at most]",
+)
+@click.option(
+    "--leaf-memory",
+    type=Size.parse,
+    metavar="SIZE",
+    default="2GB",
+    envvar="KEYAKI_LEAF_MEMORY",
+    help="The most that a leaf uses, its slots included.",
+)
+def up(data: str, port: int, leaves: int, slots: int | None, leaf_memory: Size) -> None:
+    """Run a cluster on this machine until Ctrl-C.
+
+    Each service is a process of its own on loopback, and is restarted if it dies. The token is
+    KEYAKI_TOKEN, or else is generated and kept where the other commands find it.
+    """
+    slots = Budget.divide(leaf_memory, slots or default_slots(leaf_memory, leaves)).slots
+    if "://" not in data:
+        data = str(Path(data).expanduser().resolve())
+        Path(data).mkdir(parents=True, exist_ok=True)
+    settings = {
+        "KEYAKI_DATA": data,
+        "KEYAKI_TOKEN": issue_token(port),
+        "KEYAKI_SLOTS": str(slots),
+        "KEYAKI_LEAF_MEMORY": str(leaf_memory),
+    }
+    if sys.stderr.isatty():
+        settings["KEYAKI_LOG_LEVEL"] = os.environ.get("KEYAKI_LOG_LEVEL", "warning")
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+
+    with suppress(KeyboardInterrupt), Supervisor(port, leaves, settings) as cluster:
+        token = "KEYAKI_TOKEN" if os.environ.get("KEYAKI_TOKEN") else token_file(port)
+        click.echo(
+            f"Keyaki is ready at {cluster.url}. Ctrl-C stops it.\n"
+            f"  Leaves  {leaves}, each with {slots} slot(s) and {leaf_memory >> 20} MB\n"
+            f"  Data    {data}\n"
+            f"  Token   in {token}"
+        )
+        cluster.watch()

@@ -1,0 +1,158 @@
+"""Starts a cluster's services as child processes on loopback, and keeps them running."""
+
+import http.client
+import os
+import random
+import secrets
+import shutil
+import socket
+import ssl
+import subprocess
+import sys
+import sysconfig
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from typing import NoReturn, Self
+
+import click
+
+from keyaki.cli.serve import SUPERVISED
+from keyaki.core.errors import KeyakiError
+from keyaki.core.members import TreeSize, mixers_needed
+from keyaki.core.settings import from_environment
+
+_HOST = "127.0.0.1"
+# Below the ports that systems give to outgoing connections, one of which could otherwise take a
+# service's port while it restarts.
+_PORTS = range(20000, 32000)
+_WATCH_SECONDS = 0.1
+_STOP_SECONDS = 5
+_SHORTEST_LIFE_SECONDS = 1  # A service that keeps dying is restarted no more often than this.
+
+
+@dataclass
+class _Service:
+    role: str
+    environment: Mapping[str, str]
+    process: subprocess.Popen[bytes] | None = None
+    started: float = 0
+
+    def start(self) -> None:
+        if self.process is not None and self.process.stdin is not None:
+            self.process.stdin.close()
+        command = [*_keyaki_command(), "serve", self.role]
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, env=self.environment)
+        self.started = time.monotonic()
+
+    @property
+    def exit_status(self) -> int | None:
+        return self.process.poll() if self.process else None
+
+
+class Supervisor:
+    """`settings` are KEYAKI_* variables, given to every service over this process's own."""
+
+    def __init__(self, port: int, leaves: int, settings: Mapping[str, str]) -> None:
+        if not is_free(port):
+            raise KeyakiError(f"Port {port} is in use. Choose another with --port")
+        environment = {**os.environ, **settings}
+        token = environment.pop("KEYAKI_TOKEN")
+        certificate = environment.get("KEYAKI_TLS_CERT")
+        scheme = "https" if certificate else "http"
+        ports = free_ports()
+        gateway_port = next(ports)
+        self.url = f"{scheme}://{_HOST}:{port}"
+        self._uses_tls = bool(certificate)
+
+        environment.setdefault("KEYAKI_CLUSTER_SECRET", secrets.token_urlsafe(32))
+        if certificate:
+            environment.setdefault("KEYAKI_TLS_CA", certificate)
+        environment |= {
+            SUPERVISED: "1",
+            "KEYAKI_HOST": _HOST,
+            "KEYAKI_ROOT_URL": self.url,
+            "KEYAKI_GATEWAY_URL": f"{scheme}://{_HOST}:{gateway_port}",
+            "KEYAKI_MIN_LEAVES": str(leaves),
+        }
+        fan_in = from_environment(TreeSize, environment).fan_in
+        roles = ["mixer"] * mixers_needed(leaves, fan_in) + ["leaf"] * leaves
+        self._services = [
+            _Service("root", environment | {"KEYAKI_PORT": str(port), "KEYAKI_TOKEN": token}),
+            _Service("gateway", environment | {"KEYAKI_PORT": str(gateway_port)}),
+            *(_Service(role, environment | {"KEYAKI_PORT": str(next(ports))}) for role in roles),
+        ]
+
+    def __enter__(self) -> Self:
+        """Returns once a query can run on every leaf."""
+        try:
+            for service in self._services:
+                service.start()
+            self._wait_until_ready()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        processes = [service.process for service in self._services if service.process]
+        for process in processes:
+            process.terminate()
+        deadline = time.monotonic() + _STOP_SECONDS
+        try:
+            for process in processes:
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(max(0, deadline - time.monotonic()))
+        finally:
+            for process in processes:
+                process.kill()
+                process.communicate()
+
+    def watch(self) -> NoReturn:
+        """Restarts services that die, until this process is interrupted."""
+        while True:
+            time.sleep(_WATCH_SECONDS)
+            for service in self._services:
+                status = service.exit_status
+                if status is None or time.monotonic() - service.started < _SHORTEST_LIFE_SECONDS:
+                    continue
+                click.echo(
+                    f"A {service.role} exited with status {status}. Restarting it.", err=True
+                )
+                service.start()
+
+    def _wait_until_ready(self) -> None:
+        for service in self._services:
+            while not self._is_ready(int(service.environment["KEYAKI_PORT"])):
+                if failed := [s.role for s in self._services if s.exit_status is not None]:
+                    raise KeyakiError(f"The {failed[0]} could not start. Its own message is above")
+                time.sleep(_WATCH_SECONDS)
+
+    def _is_ready(self, port: int) -> bool:
+        connection = http.client.HTTPConnection(_HOST, port, timeout=2)
+        if self._uses_tls:
+            # Nothing secret is sent, and the certificate need not name the loopback address.
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+            connection = http.client.HTTPSConnection(_HOST, port, timeout=2, context=context)
+        with closing(connection), suppress(OSError, http.client.HTTPException):
+            connection.request("GET", "/readyz")
+            return connection.getresponse().status == 200
+        return False
+
+
+def is_free(port: int) -> bool:
+    with suppress(OSError), socket.create_server((_HOST, port)):
+        return True
+    return False
+
+
+def free_ports() -> Iterator[int]:
+    return filter(is_free, random.Random().sample(_PORTS, len(_PORTS)))
+
+
+def _keyaki_command() -> list[str]:
+    """The installed script where there is one, so that `ps` shows "keyaki serve leaf"."""
+    script = shutil.which("keyaki", path=sysconfig.get_path("scripts"))
+    return [script] if script else [sys.executable, "-P", "-m", "keyaki.cli"]

@@ -1,0 +1,170 @@
+"""The shard cache's accounts: which files it has, which are in use, and which to drop for room."""
+
+import asyncio
+import fcntl
+import os
+import shutil
+import tempfile
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+from prometheus_client import Counter, Gauge
+
+from keyaki.core.errors import KeyakiError, Overflow, Unavailable
+from keyaki.leaf.cache_file import CachedFile
+from keyaki.leaf.footer import Footer, Pruning
+
+_PREFIX = "keyaki-cache-"
+_FILE_OVERHEAD = 16 * 1024  # Part-filled disk blocks. It also bounds the number of files.
+
+_BYTES = Gauge("keyaki_cache_bytes", "Disk taken by the shard cache")
+_DAMAGED = Counter("keyaki_cache_damaged_files", "Cached shards that were found changed")
+
+
+class Variant(NamedTuple):
+    """A shard, whole or with some nested fields pruned."""
+
+    key: str
+    pruning: Pruning
+
+
+class Need(NamedTuple):
+    footer: Footer
+    columns: frozenset[int]
+
+
+class Cache:
+    def __init__(self, folder: Path, size: int, address: str) -> None:
+        self.size = size
+        self.used = 0
+        self._folder = folder
+        self._address = address
+        self._files: OrderedDict[Variant, CachedFile] = OrderedDict()  # Least recently used first.
+        self._names = count()  # Never reused, as DuckDB remembers footers by path.
+        self._readers = 0
+        self._unpinned = asyncio.Event()
+        _BYTES.set_function(lambda: self.used)
+
+    @asynccontextmanager
+    async def pinned(
+        self, needs: Mapping[Variant, Need]
+    ) -> AsyncIterator[dict[Variant, CachedFile]]:
+        """Files with room for `needs`, for the caller to fill. What it made of them is to be
+        trusted only if the block ends without an error.
+
+        A task gets all its room at once, so tasks cannot deadlock holding half each.
+        """
+        self._drop_damaged(needs)
+        while not self._make_room(needs):
+            if not self._readers:
+                raise Overflow(
+                    f"the columns that one task scans do not fit in the leaf's cache of "
+                    f"{self.size >> 20} MB (KEYAKI_CACHE_SIZE)"
+                )
+            self._unpinned.clear()
+            await self._unpinned.wait()
+        files = {variant: self._pin(variant, need) for variant, need in needs.items()}
+        self._readers += 1
+        try:
+            yield files
+        except OSError as error:
+            self._drop_unused()
+            message = f"The shard cache at {self._address} failed: {error.strerror}"
+            raise Unavailable(message, culprit=self._address) from None
+        except KeyakiError:
+            self._check(files)  # Damage may have caused the error.
+            raise
+        else:
+            self._check(files)
+        finally:
+            for file in files.values():
+                file.pins -= 1
+            self._readers -= 1
+            self._unpinned.set()
+
+    def _check(self, files: Mapping[Variant, CachedFile]) -> None:
+        if not all(file.is_intact() for file in files.values()):
+            self._drop_damaged(files)
+            raise Unavailable(f"A cached shard at {self._address} was damaged")
+
+    def _drop_damaged(self, variants: Iterable[Variant]) -> None:
+        for variant in variants:
+            if (file := self._files.get(variant)) and not file.is_intact():
+                _DAMAGED.inc()
+                self._drop(variant)
+
+    def _drop_unused(self) -> None:
+        for variant in [variant for variant, file in self._files.items() if not file.pins]:
+            self._drop(variant)
+
+    def _make_room(self, needs: Mapping[Variant, Need]) -> bool:
+        for variant in needs.keys() & self._files.keys():
+            self._files.move_to_end(variant)
+        growth = sum(self._growth(variant, need) for variant, need in needs.items())
+        while self.used + growth > self.size:
+            victim = next((v for v, file in self._files.items() if not file.pins), None)
+            if victim is None:
+                return False
+            # Last to go are the needed files, which may hold many columns that are not needed.
+            need = needs.get(victim)
+            growth -= self._growth(victim, need) if need else 0
+            self._drop(victim)
+            growth += self._growth(victim, need) if need else 0
+        return True
+
+    def _growth(self, variant: Variant, need: Need) -> int:
+        file = self._files.get(variant)
+        columns = need.columns - file.reserved if file else need.columns
+        size = sum(length for _, length in need.footer.extents(columns)) if columns else 0
+        return size if file else size + len(need.footer.encoded) + _FILE_OVERHEAD
+
+    def _pin(self, variant: Variant, need: Need) -> CachedFile:
+        growth = self._growth(variant, need)
+        if variant not in self._files:
+            self._files[variant] = CachedFile(self._folder / f"{next(self._names)}.parquet")
+        file = self._files[variant]
+        file.reserved |= need.columns
+        file.size += growth
+        file.pins += 1
+        self.used += growth
+        return file
+
+    def _drop(self, variant: Variant) -> None:
+        file = self._files.pop(variant)
+        self.used -= file.size
+        file.delete()
+
+
+@contextmanager
+def cache_folder(parent: str | None) -> Iterator[Path]:
+    """A private folder, locked while its leaf lives. Those of dead leaves are cleared away."""
+    base = Path(parent or tempfile.gettempdir()).resolve()
+    try:
+        base.mkdir(parents=True, exist_ok=True)
+        for other in base.glob(f"{_PREFIX}*"):
+            with suppress(OSError), _locked(other):
+                shutil.rmtree(other)
+        # It takes its name only once locked, lest a leaf that starts beside it clear it away.
+        unnamed = Path(tempfile.mkdtemp(dir=base))
+    except OSError as error:
+        raise KeyakiError(f"The cache folder {base} is unusable: {error.strerror}") from None
+    with _locked(unnamed):
+        folder = unnamed.rename(base / f"{_PREFIX}{unnamed.name}")
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)

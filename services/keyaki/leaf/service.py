@@ -1,0 +1,57 @@
+"""`keyaki serve leaf`."""
+
+from typing import Annotated
+
+import msgspec
+
+from keyaki.core.dispatch import RELEASE, RUN_STAGE
+from keyaki.core.http_client import Peers
+from keyaki.core.http_network import Network
+from keyaki.core.http_server import answer, application, listening, run_service
+from keyaki.core.members import Member
+from keyaki.core.members_announcer import Announcer
+from keyaki.core.settings import Size, from_environment
+from keyaki.core.store import StoreSettings, open_store
+from keyaki.leaf.cache import Cache, cache_folder
+from keyaki.leaf.shards import Shards
+from keyaki.leaf.shuffle import PIECES, Shuffle
+from keyaki.leaf.tasks import Leaf
+from keyaki.slot.budget import Budget, default_slots
+from keyaki.slot.host import Host
+
+
+class LeafSettings(msgspec.Struct, frozen=True):
+    leaf_memory: Size = Size(2 * 2**30)  # Its slots included.
+    slots: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    cache_dir: str | None = None
+    cache_size: Size = Size(10 * 2**30)
+
+
+def main() -> None:
+    run_service("leaf", _serve)
+
+
+async def _serve() -> None:
+    network, settings = from_environment(Network), from_environment(LeafSettings)
+    store = open_store(from_environment(StoreSettings).data)
+    slots = settings.slots or default_slots(settings.leaf_memory)
+    budget = Budget.divide(settings.leaf_memory, slots)
+    with cache_folder(settings.cache_dir) as folder:
+        cache = Cache(folder, settings.cache_size, network.address)
+        readable = [str(path) for path in (folder, store.local_path("")) if path]
+        host = Host("leaf", network.address, budget, store.location, readable)
+
+        def describe() -> Member:
+            member = host.describe()
+            return msgspec.structs.replace(member, cache_size=cache.size, cache_bytes=cache.used)
+
+        async with Peers(network) as peers, host.pool:
+            shuffle = Shuffle(host, peers)
+            leaf = Leaf(host, Shards(store, cache), shuffle)
+            announcer = Announcer(peers, describe, host.guests.keys, host.end_attempt)
+            app = application(network, lambda: announcer.joined)
+            answer(app, RUN_STAGE, leaf.run)
+            answer(app, RELEASE, leaf.release)
+            app.router.add_post(PIECES.path, shuffle.serve)
+            async with listening(app, network):
+                await announcer.serve()

@@ -1,0 +1,162 @@
+"""Moves held pieces from leaf to leaf. The reader pulls them, with one request to each peer.
+
+A reply is a run of zstd frames, each after its length and with a checksum. The first holds the
+pieces' lengths, and the rest hold the pieces end to end. A leaf's own pieces are not encoded or
+even copied: its slot maps the block in which they were written.
+"""
+
+import asyncio
+import ipaddress
+import struct
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+
+import aiohttp
+import msgspec
+import zstandard
+from aiohttp import web
+from prometheus_client import Counter
+
+from keyaki.core.concurrency import all_or_none
+from keyaki.core.errors import Unavailable
+from keyaki.core.http_client import Peers
+from keyaki.core.http_network import Route
+from keyaki.core.http_server import read_message
+from keyaki.core.stages import Piece, TaskReport
+from keyaki.slot.blocks import Block, Rows
+from keyaki.slot.host import Host
+
+_LENGTH = struct.Struct("<I")
+_CHUNK_BYTES = 2 * 2**20
+_THREAD_BYTES = 256 * 1024  # Less is encoded faster than a thread is woken.
+_SILENCE_SECONDS = 8
+_PEERS_AT_ONCE = 8  # Bounds the chunks in flight, which the ledger does not count.
+
+# Level 1 shrinks rows about threefold at 400 MB/s, which pays on a network. Between leaves on one
+# machine nothing pays, so zstd runs at a level that does little more than checksum.
+_NETWORK_LEVEL = 1
+_LOOPBACK_LEVEL = -1000
+
+_BYTES = Counter("keyaki_shuffle_bytes", "Compressed bytes moved between leaves", ["direction"])
+
+
+class PieceRequest(msgspec.Struct, frozen=True):
+    attempt: str
+    pieces: list[Piece]
+
+
+PIECES: Route[PieceRequest, None] = Route("pieces", PieceRequest, None)
+
+
+class Shuffle:
+    def __init__(self, host: Host, peers: Peers) -> None:
+        self._host = host
+        self._peers = peers
+
+    async def fetch(
+        self,
+        attempt: str,
+        pieces: Collection[Piece],
+        new_block: Callable[[], Block],
+        report: TaskReport,
+    ) -> dict[Piece, Rows]:
+        by_leaf = defaultdict(list)
+        for piece in pieces:
+            by_leaf[piece.leaf].append(piece)
+        found = {p: self._held(attempt, p) for p in by_leaf.pop(self._host.address, [])}
+        turns = asyncio.Semaphore(_PEERS_AT_ONCE)
+
+        async def pull(leaf: str, wanted: list[Piece]) -> None:
+            request = PieceRequest(attempt, wanted)
+            async with (
+                turns,
+                self._peers.stream(leaf, PIECES, request, silence=_SILENCE_SECONDS) as body,
+            ):
+                try:
+                    frames = await _receive(body, new_block())
+                except zstandard.ZstdError as error:
+                    message = f"Rows from {leaf} arrived damaged: {error}"
+                    raise Unavailable(message, culprit=leaf) from None
+            found.update(zip(wanted, frames, strict=True))
+            report.received_bytes += body.total_bytes
+            _BYTES.labels("received").inc(body.total_bytes)
+
+        await all_or_none(pull(leaf, wanted) for leaf, wanted in by_leaf.items())
+        return found
+
+    async def serve(self, request: web.Request) -> web.StreamResponse:
+        asked = await read_message(request, PIECES)
+        frames = [self._held(asked.attempt, piece) for piece in asked.pieces]
+        views = {block: block.view() for block in {frame.block for frame in frames}}
+        lengths = [sum(length for _, length in frame.extents) for frame in frames]
+        chunks = _chunks(
+            views[frame.block][start : start + length]
+            for frame in frames
+            for start, length in frame.extents
+        )
+        is_near = ipaddress.ip_address(request.remote or "::").is_loopback
+        level = _LOOPBACK_LEVEL if is_near else _NETWORK_LEVEL
+        compressor = zstandard.ZstdCompressor(level, write_checksum=True)
+
+        def pack(parts: Iterable[bytes | memoryview]) -> bytes:
+            packed = compressor.compress(b"".join(parts))
+            _BYTES.labels("sent").inc(len(packed))
+            return _LENGTH.pack(len(packed)) + packed
+
+        header = pack([msgspec.msgpack.encode(lengths)])
+        if sum(lengths) < _THREAD_BYTES:
+            return web.Response(body=b"".join([header, *map(pack, chunks)]))
+        response = web.StreamResponse()
+        await response.prepare(request)
+        await response.write(header)
+        for chunk in chunks:
+            await response.write(await asyncio.to_thread(pack, chunk))
+        return response
+
+    def _held(self, attempt: str, piece: Piece) -> Rows:
+        try:
+            return self._host.guests[attempt].held[piece.stage][piece.task][piece.partition]
+        except LookupError:
+            message = f"{self._host.address} no longer holds the rows of stage {piece.stage}"
+            raise Unavailable(message) from None
+
+
+def _chunks(extents: Iterable[memoryview]) -> Iterator[list[memoryview]]:
+    chunk: list[memoryview] = []
+    room = _CHUNK_BYTES
+    for extent in extents:
+        while len(extent) >= room:
+            yield [*chunk, extent[:room]]
+            chunk, extent, room = [], extent[room:], _CHUNK_BYTES
+        chunk.append(extent)
+        room -= len(extent)
+    if room < _CHUNK_BYTES:
+        yield chunk
+
+
+async def _receive(body: aiohttp.StreamReader, block: Block) -> list[Rows]:
+    lengths = msgspec.msgpack.decode(_unpack(await _next_frame(body)), type=list[int])
+    block.resize(sum(lengths))
+    received = 0
+    while received < block.size:
+        frame = await _next_frame(body)
+        is_small = block.size < _THREAD_BYTES
+        chunk = _unpack(frame) if is_small else await asyncio.to_thread(_unpack, frame)
+        # Not in the thread, which could outlive a cancelled task and the block's descriptor.
+        received += block.append(chunk)
+    await body.read()  # Reaching the end lets the connection be used again.
+    return block.divide(lengths)
+
+
+async def _next_frame(body: aiohttp.StreamReader) -> bytes:
+    (length,) = _LENGTH.unpack(await body.readexactly(_LENGTH.size))
+    if length > 2 * _CHUNK_BYTES:
+        raise zstandard.ZstdError("a frame is too long")
+    return await body.readexactly(length)
+
+
+def _unpack(frame: bytes) -> bytes:
+    header = zstandard.get_frame_parameters(frame)
+    if not header.has_checksum or header.content_size > _CHUNK_BYTES:
+        raise zstandard.ZstdError("a frame's header is wrong")
+    return zstandard.decompress(frame)

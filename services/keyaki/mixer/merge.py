@@ -1,0 +1,78 @@
+"""Runs a stage on a mixer's children and merges their outcomes."""
+
+import asyncio
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from keyaki.core.concurrency import all_or_none
+from keyaki.core.dispatch import RUN_STAGE, Branch, Dispatch, Outcome
+from keyaki.core.errors import Overflow
+from keyaki.core.frames import decode_frame, encode_frame
+from keyaki.core.http_client import Peers
+from keyaki.core.stages import GATHERED, Gather
+from keyaki.slot.blocks import Block
+from keyaki.slot.host import Host
+from keyaki.slot.orders import Order
+
+_THREAD_BYTES = 2**20  # Less is joined faster than a thread is woken.
+
+
+class Mixer:
+    def __init__(self, host: Host, peers: Peers) -> None:
+        self._host = host
+        self._peers = peers
+
+    async def run(self, dispatch: Dispatch) -> Outcome:
+        # Nothing is written to `received`. It stands in the ledger for the replies on the heap.
+        async with self._host.visit(dispatch):
+            with Block(self._host.ledger, heavy=dispatch.heavy) as received:
+                outcomes = await all_or_none(
+                    self._ask(child, dispatch, received) for child in dispatch.branch.children
+                )
+                tasks = [task for outcome in outcomes for task in outcome.tasks]
+                frames = dict(sorted(item for o in outcomes for item in o.frames.items()))
+                outcomes.clear()
+                if isinstance(output := dispatch.stage.output, Gather):
+                    frames = await self._merge(frames, output, dispatch)
+                return Outcome(tasks, frames)
+
+    async def _ask(self, child: Branch, dispatch: Dispatch, received: Block) -> Outcome:
+        async with self._peers.stream(child.address, RUN_STAGE, dispatch.to(child)) as body:
+            reply = bytearray()
+            async for chunk in body.iter_any():
+                received.resize(received.size + len(chunk))
+                reply += chunk
+        return RUN_STAGE.replies.decode(reply)
+
+    async def _merge(
+        self, frames: dict[int, bytes], gather: Gather, dispatch: Dispatch
+    ) -> dict[int, bytes]:
+        parts = list(frames.values())
+        if sql := gather.final_sql if dispatch.is_top else gather.merge_sql:
+            return {min(frames): await self._query(sql, parts, gather, dispatch)}
+        size = sum(map(len, parts))
+        if size > gather.max_bytes:
+            raise Overflow(f"the gathered rows passed {gather.max_bytes >> 20} MB")
+        if not dispatch.is_top or len(parts) == 1:
+            return frames
+        whole = await asyncio.to_thread(_join, parts) if size > _THREAD_BYTES else _join(parts)
+        return {min(frames): whole}
+
+    async def _query(
+        self, sql: str, frames: Sequence[bytes], gather: Gather, dispatch: Dispatch
+    ) -> bytes:
+        ledger, heavy = self._host.ledger, dispatch.heavy
+        with Block(ledger, heavy=heavy) as gathered, Block(ledger, heavy=heavy) as merged:
+            await self._host.pool.run(
+                Order(sql, Gather(gather.max_bytes)),
+                {GATHERED: gathered.fill(frames)},
+                merged,
+                attempt=dispatch.stage.attempt,
+                heavy=heavy,
+            )
+            return merged.read()
+
+
+def _join(frames: Sequence[bytes]) -> bytes:
+    return encode_frame(pa.concat_tables(map(decode_frame, frames)))

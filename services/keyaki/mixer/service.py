@@ -1,0 +1,37 @@
+"""`keyaki serve mixer`."""
+
+from typing import Annotated
+
+import msgspec
+
+from keyaki.core.dispatch import RUN_STAGE
+from keyaki.core.http_client import Peers
+from keyaki.core.http_network import Network
+from keyaki.core.http_server import answer, application, listening, run_service
+from keyaki.core.members_announcer import Announcer
+from keyaki.core.settings import Size, from_environment
+from keyaki.mixer.merge import Mixer
+from keyaki.slot.budget import Budget
+from keyaki.slot.host import Host
+
+
+class MixerSettings(msgspec.Struct, frozen=True):
+    mixer_memory: Size = Size(2**30)  # Its slots included.
+    mixer_slots: Annotated[int, msgspec.Meta(ge=1)] = 1
+
+
+def main() -> None:
+    run_service("mixer", _serve)
+
+
+async def _serve() -> None:
+    network, settings = from_environment(Network), from_environment(MixerSettings)
+    host = Host(
+        "mixer", network.address, Budget.divide(settings.mixer_memory, settings.mixer_slots)
+    )
+    async with Peers(network) as peers, host.pool:
+        announcer = Announcer(peers, host.describe, host.guests.keys, host.end_attempt)
+        app = application(network, lambda: announcer.joined)
+        answer(app, RUN_STAGE, Mixer(host, peers).run)
+        async with listening(app, network):
+            await announcer.serve()

@@ -1,0 +1,100 @@
+"""Blocks: anonymous files in memory, through which rows pass between a slot and its parent.
+
+A block has no name, so the kernel frees it when the last process that has it open closes it or
+dies. Nothing can leak, and the size of /dev/shm does not matter.
+"""
+
+import mmap
+import os
+import sys
+import tempfile
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Self
+
+from keyaki.core.errors import Overflow, Unavailable
+from keyaki.slot.orders import Extent
+
+# Heavy attempts leave this share free, so that a small query has room beside them.
+_LIGHT_RESERVE = 0.05
+
+
+class Ledger:
+    """Counts the bytes of all blocks against a limit. Used on the event loop only."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.heavy_limit = int(limit * (1 - _LIGHT_RESERVE))
+        self.used = 0
+
+    def charge(self, size: int, *, heavy: bool) -> None:
+        limit = self.heavy_limit if heavy else self.limit
+        if size > 0 and self.used + size > limit:
+            raise Overflow(f"the rows held between stages passed their limit of {limit >> 20} MB")
+        self.used += size
+
+
+class Block:
+    def __init__(self, ledger: Ledger, *, heavy: bool) -> None:
+        self._ledger = ledger
+        self._heavy = heavy
+        self._descriptor: int | None = _anonymous_file()
+        self.size = 0  # What is charged for it.
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def fileno(self) -> int:
+        if self._descriptor is None:
+            raise Unavailable("The rows of an earlier stage were dropped")
+        return self._descriptor
+
+    def resize(self, size: int) -> None:
+        """Charges for `size` bytes in all, which must be done before they are written."""
+        self._ledger.charge(size - self.size, heavy=self._heavy)
+        self.size = size
+
+    def fill(self, frames: Sequence[bytes]) -> list["Rows"]:
+        self.resize(sum(map(len, frames)))
+        return self.divide(map(self.append, frames))
+
+    def append(self, data: bytes) -> int:
+        with open(self.fileno(), "wb", closefd=False) as file:
+            return file.write(data)
+
+    def divide(self, lengths: Iterable[int]) -> list["Rows"]:
+        """The frames of these lengths that lie one after another in the block."""
+        frames, start = [], 0
+        for length in lengths:
+            frames.append(Rows(self, [(start, length)]))
+            start += length
+        return frames
+
+    def read(self) -> bytes:
+        return os.pread(self.fileno(), self.size, 0)
+
+    def view(self) -> memoryview:
+        """Its bytes, which stay valid after it is closed."""
+        return memoryview(mmap.mmap(self.fileno(), 0, prot=mmap.PROT_READ))
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+            self.resize(0)
+
+
+class Rows(NamedTuple):
+    """A frame that lies in a block, perhaps in several extents."""
+
+    block: Block
+    extents: list[Extent]
+
+
+def _anonymous_file() -> int:
+    if sys.platform == "linux":
+        return os.memfd_create("keyaki-block")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())

@@ -1,0 +1,122 @@
+"""What a leaf and a mixer have in common: slots, blocks, and the attempts that use them."""
+
+import logging
+import socket
+import uuid
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+
+import msgspec
+import psutil
+from prometheus_client import Gauge
+
+from keyaki.core import logs
+from keyaki.core.concurrency import Breaker
+from keyaki.core.dispatch import Dispatch
+from keyaki.core.errors import KeyakiError, Unavailable
+from keyaki.core.members import Member, Role, own_version
+from keyaki.slot.blocks import Ledger, Rows
+from keyaki.slot.budget import Budget, operator_memory
+from keyaki.slot.pool import SlotPool
+
+log = logging.getLogger(__name__)
+
+_SLOTS = Gauge("keyaki_slots", "Slots, not counting the spare")
+_BUSY = Gauge("keyaki_slots_busy", "Slots that run a task")
+_WAITING = Gauge("keyaki_tasks_waiting", "Tasks that wait for a slot")
+_HELD = Gauge("keyaki_held_bytes", "Memory taken by rows between stages")
+_MEMORY = Gauge("keyaki_memory_bytes", "Memory taken by the service, its slots and held rows")
+_MEMORY_LIMIT = Gauge("keyaki_memory_limit_bytes", "What keyaki_memory_bytes stays under")
+
+
+@dataclass
+class Guest:
+    """An attempt, for as long as it runs or holds something here."""
+
+    breaker: Breaker = field(default_factory=Breaker)
+    running: int = 0
+    held: dict[int, dict[int, list[Rows]]] = field(default_factory=dict)  # By stage, then task.
+
+
+class Host:
+    def __init__(
+        self,
+        role: Role,
+        address: str,
+        budget: Budget,
+        data: str | None = None,
+        folders: Sequence[str] = (),
+    ) -> None:
+        self.address = address
+        self.pool = SlotPool(budget, data, folders)
+        self.ledger = Ledger(budget.hold)
+        self.guests: dict[str, Guest] = {}
+        self._member = Member(
+            role=role,
+            address=address,
+            name=socket.gethostname(),
+            instance=uuid.uuid4().hex,
+            version=own_version(),
+            slots=budget.slots,
+            memory=budget.total,
+            slot_memory=operator_memory(budget.slot),
+            hold_memory=self.ledger.heavy_limit,
+        )
+        _SLOTS.set(budget.slots)
+        _MEMORY_LIMIT.set(budget.total)
+        _BUSY.set_function(lambda: self.pool.busy)
+        _WAITING.set_function(lambda: self.pool.waiting)
+        _HELD.set_function(lambda: self.ledger.used)
+        _MEMORY.set_function(self._used_memory)
+
+    @asynccontextmanager
+    async def visit(self, dispatch: Dispatch) -> AsyncIterator[Guest]:
+        """Runs the block as part of the stage's attempt, which stops it by ending."""
+        stage = dispatch.stage
+        guest = self.guests.setdefault(stage.attempt, Guest())
+        guest.running += 1
+        try:
+            with logs.about(job=stage.job, attempt=stage.attempt, stage=stage.id):
+                try:
+                    async with guest.breaker.guard():
+                        yield guest
+                except KeyakiError as error:
+                    # The message may quote a user's values, which have no place in a log.
+                    log.info("A stage failed", extra={"reason": error.reason})
+                    raise
+                log.info("A stage ran", extra={"tasks": len(stage.tasks)})
+        finally:
+            guest.running -= 1
+            if not guest.running and not guest.held:
+                self.end_attempt(stage.attempt)
+
+    def release(self, attempt: str, stages: Iterable[int]) -> None:
+        if guest := self.guests.get(attempt):
+            for stage in stages:
+                for partitions in guest.held.pop(stage, {}).values():
+                    partitions[0].block.close()
+
+    def end_attempt(self, attempt: str) -> None:
+        if guest := self.guests.get(attempt):
+            self.release(attempt, list(guest.held))
+            guest.breaker.trip(Unavailable(f"The attempt has ended at {self.address}"))
+            if not guest.running:
+                del self.guests[attempt]
+
+    def describe(self) -> Member:
+        return msgspec.structs.replace(
+            self._member,
+            busy_slots=self.pool.busy,
+            waiting_tasks=self.pool.waiting,
+            held_bytes=self.ledger.used,
+            used_memory=self._used_memory(),
+        )
+
+    def _used_memory(self) -> int:
+        used = psutil.Process().memory_info().rss + self.ledger.used
+        for pid in self.pool.pids:
+            with suppress(psutil.Error):
+                memory = psutil.Process(pid).memory_info()
+                used += memory.rss - getattr(memory, "shared", 0)
+        return used

@@ -1,0 +1,95 @@
+"""What a slot and its parent say to each other.
+
+Messages go over the slot's standard input and output, each after its length. The blocks that an
+order names go ahead of it, as file descriptors over a socket.
+"""
+
+import struct
+
+import msgspec
+
+from keyaki.core.errors import Failure
+from keyaki.core.loads import LoadPiece
+from keyaki.core.stages import Gather, Hold, ScanInput, Write
+from keyaki.core.tables import Shard
+
+Extent = tuple[int, int]  # A start and a length.
+
+LENGTH = struct.Struct("<Q")
+DESCRIPTORS_AT_ONCE = 250  # Linux allows 253.
+
+# Stands in a pruned shard for the members of a struct, when the scan wants none that it has.
+FILLER = "$filler"
+
+
+class SlotConfig(msgspec.Struct, frozen=True):
+    memory: int
+    data: str | None = None  # The object store, for a slot that loads or writes.
+    folders: tuple[str, ...] = ()  # All that DuckDB may read.
+
+
+class LocalScan(msgspec.Struct, frozen=True):
+    scan: ScanInput
+    paths: list[str]  # One for each shard.
+    has_fillers: bool = False
+
+
+class Order(msgspec.Struct, frozen=True, tag=True):
+    sql: str
+    output: Hold | Gather | Write
+    scans: dict[str, LocalScan] = {}
+    load: LoadPiece | None = None
+    # Each relation's frames, as a block's number and extents. Block 0 is for the output.
+    relations: dict[str, list[tuple[int, list[Extent]]]] = {}
+    blocks: int = 1
+    granted: int = 0  # How large the output may grow before the slot must ask.
+    small_batches: bool = False
+
+
+class Grant(msgspec.Struct, frozen=True, tag=True):
+    pass
+
+
+class Cancel(msgspec.Struct, frozen=True, tag=True):
+    pass
+
+
+class Ready(msgspec.Struct, frozen=True, tag=True):
+    pass
+
+
+class Grow(msgspec.Struct, frozen=True, tag=True):
+    """Asks to let the output reach `size`. The answer is Grant or Cancel."""
+
+    size: int
+
+
+class Partition(msgspec.Struct, array_like=True):
+    extents: list[Extent]  # The schema and any batches, then one batch in each.
+    rows: int = 0
+    bytes: int = 0
+
+
+class Done(msgspec.Struct, tag=True):
+    rows: int = 0
+    bytes: int = 0
+    size: int = 0  # Of the output block.
+    partitions: list[Partition] = []
+    shards: list[Shard] = []
+    run_ms: float = 0
+    cpu_ms: float = 0
+
+
+class Failed(msgspec.Struct, frozen=True, tag=True):
+    failure: Failure
+    spent: bool = False  # The slot is no longer to be trusted.
+    starved: bool = False  # An allocation failed, which in a fresh slot it might not.
+
+
+ToSlot = Order | Grant | Cancel
+FromSlot = Ready | Grow | Done | Failed
+
+
+def encode(message: ToSlot | FromSlot) -> bytes:
+    body = msgspec.msgpack.encode(message)
+    return LENGTH.pack(len(body)) + body

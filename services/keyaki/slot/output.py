@@ -1,0 +1,66 @@
+"""Streams a task's rows into its output block, split into partitions if it has several."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from keyaki.core.errors import Overflow
+from keyaki.core.stages import Gather, Hold
+from keyaki.slot.orders import Done, Partition
+
+_BUFFER_BYTES = 64 * 1024
+
+
+def write_block(
+    schema: pa.Schema,
+    batches: Iterable[pa.RecordBatch],
+    output: Hold | Gather,
+    descriptor: int,
+    reserve: Callable[[int], None],
+) -> Done:
+    """`reserve` is told how large the block is about to become.
+
+    The block is one Arrow stream. Partitions share its schema, and their batches are interleaved.
+    """
+    count = output.partitions if isinstance(output, Hold) else 1
+    if count > 1:
+        schema = schema.remove(len(schema) - 1)
+    # An earlier run of the same order may have failed halfway.
+    os.ftruncate(descriptor, 0)
+    os.lseek(descriptor, 0, os.SEEK_SET)
+    with pa.BufferedOutputStream(pa.OSFile(os.dup(descriptor), "w"), _BUFFER_BYTES) as sink:
+        writer = pa.ipc.new_stream(sink, schema)
+        end = schema.serialize().size  # The writer holds the schema back until the first batch.
+        partitions = [Partition([(0, end)]) for _ in range(count)]
+        for batch in batches:
+            size = end + batch.get_total_buffer_size()
+            if isinstance(output, Gather) and size > output.max_bytes:
+                raise Overflow(f"a task's result passed {output.max_bytes >> 20} MB")
+            reserve(size)
+            for number, part in _split(batch, count) if count > 1 else [(0, batch)]:
+                writer.write_batch(part)
+                start, end = end, sink.tell()
+                partitions[number].extents.append((start, end - start))
+                partitions[number].rows += part.num_rows
+                partitions[number].bytes += end - start
+        writer.close()
+        size = sink.tell()
+    if count == 1:
+        partitions[0].extents = [(0, size)]
+    rows, written = sum(p.rows for p in partitions), sum(p.bytes for p in partitions)
+    return Done(rows, written, size, partitions)
+
+
+def _split(batch: pa.RecordBatch, count: int) -> Iterator[tuple[int, pa.RecordBatch]]:
+    last = batch.num_columns - 1
+    # A stable sort of 16-bit keys is a radix sort.
+    numbers = batch.column(last).to_numpy().astype(np.uint16 if count <= 2**16 else np.uint32)
+    order = np.argsort(numbers, kind="stable")
+    rows = batch.remove_column(last)
+    start = 0
+    for number, length in enumerate(np.bincount(numbers).tolist()):
+        if length:
+            yield number, rows.take(order[start : start + length])
+            start += length

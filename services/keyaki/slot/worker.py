@@ -1,0 +1,216 @@
+"""A slot's process: runs one order at a time, until its parent goes away.
+
+The main thread runs orders. A second one reads what the parent sends, so that a cancellation or
+the parent's death is noticed in the middle of a statement.
+"""
+
+import mmap
+import os
+import queue
+import resource
+import signal
+import socket
+import sys
+import threading
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from functools import cached_property
+from importlib.abc import MetaPathFinder
+from pathlib import Path
+from typing import BinaryIO
+
+import duckdb
+import msgspec
+import psutil
+import pyarrow as pa
+
+from keyaki.core import logs
+from keyaki.core.errors import KeyakiError, Reason
+from keyaki.core.stages import Write
+from keyaki.core.store import ObjectStore, open_store
+from keyaki.core.tables import Shard
+from keyaki.slot import database, orders
+from keyaki.slot.orders import Cancel, Done, Failed, Grow, Order, Ready, SlotConfig
+from keyaki.slot.output import write_block
+from keyaki.slot.relations import read_frames, with_scans
+
+_BATCH_ROWS = 65536
+_SMALL_BATCH_ROWS = 512
+_GRANT_STEP = 4 * 2**20
+_IDLE_SECONDS = 1
+_INTERRUPT_EVERY_SECONDS = 0.01
+_UNTOUCHED_BYTES = 32 * 2**20  # Stacks of threads yet to start, which RLIMIT_DATA counts in full.
+
+
+class Worker:
+    def __init__(self, config: SlotConfig, descriptors: socket.socket, replies: BinaryIO) -> None:
+        self._config = config
+        self._descriptors = descriptors
+        self._replies = replies
+        self._connection = database.connect(config)
+        self._inbox: queue.SimpleQueue[orders.ToSlot] = queue.SimpleQueue()
+        self._idle = threading.Event()
+        self._idle.set()
+        self._cancelled = False
+        self._granted = 0
+
+    def serve(self) -> None:
+        threading.Thread(target=self._listen, daemon=True).start()
+        _limit_memory(self._config.memory)
+        self._send(Ready())
+        while True:
+            if isinstance(order := self._next_message(), Order):
+                reply = self._outcome(order)
+                self._idle.set()
+                self._send(reply)
+
+    def _listen(self) -> None:
+        decoder: msgspec.msgpack.Decoder[orders.ToSlot] = msgspec.msgpack.Decoder(orders.ToSlot)
+        try:
+            while header := sys.stdin.buffer.read(orders.LENGTH.size):
+                message = decoder.decode(sys.stdin.buffer.read(*orders.LENGTH.unpack(header)))
+                if isinstance(message, Order):
+                    self._idle.clear()
+                self._cancelled = isinstance(message, Cancel)
+                self._inbox.put(message)
+                # DuckDB forgets an interrupt that comes before its statement has begun.
+                while self._cancelled and not self._idle.is_set():
+                    self._connection.interrupt()
+                    self._idle.wait(_INTERRUPT_EVERY_SECONDS)
+        finally:
+            os._exit(0)
+
+    def _next_message(self) -> orders.ToSlot:
+        try:
+            return self._inbox.get(timeout=_IDLE_SECONDS)
+        except queue.Empty:
+            pa.default_memory_pool().release_unused()
+            return self._inbox.get()
+
+    def _send(self, message: orders.FromSlot) -> None:
+        self._replies.write(orders.encode(message))
+        self._replies.flush()
+
+    def _outcome(self, order: Order) -> Done | Failed:
+        began, cpu_began = time.perf_counter(), time.process_time()
+        try:
+            with ExitStack() as cleanup:
+                done = self._run(order, self._receive_blocks(order.blocks, cleanup), cleanup)
+        except Exception as error:
+            return database.diagnose(_stopped() if self._cancelled else error, self._config)
+        done.run_ms = (time.perf_counter() - began) * 1000
+        done.cpu_ms = (time.process_time() - cpu_began) * 1000
+        return done
+
+    def _receive_blocks(self, count: int, cleanup: ExitStack) -> list[int]:
+        blocks: list[int] = []
+        while len(blocks) < count:
+            blocks += socket.recv_fds(self._descriptors, 1, orders.DESCRIPTORS_AT_ONCE)[1]
+        for block in blocks:
+            cleanup.callback(os.close, block)
+        return blocks
+
+    def _run(self, order: Order, blocks: Sequence[int], cleanup: ExitStack) -> Done:
+        if order.load is not None:
+            return self._load(order)
+        buffers = {
+            number: pa.py_buffer(mmap.mmap(block, 0, prot=mmap.PROT_READ))
+            for number, block in enumerate(blocks[1:], 1)
+        }
+        for name, frames in order.relations.items():
+            self._connection.register(name, read_frames(frames, buffers))
+            cleanup.callback(self._forget, name)
+        result = self._connection.execute(with_scans(order.sql, order.scans))
+        reader = result.to_arrow_reader(_SMALL_BATCH_ROWS if order.small_batches else _BATCH_ROWS)
+        cleanup.callback(reader.close)
+        batches = self._until_cancelled(reader)
+        if isinstance(order.output, Write):
+            return self._write(batches, order.output)
+        self._granted = order.granted
+        return write_block(reader.schema, batches, order.output, blocks[0], self._reserve)
+
+    def _forget(self, name: str) -> None:
+        while True:
+            with suppress(duckdb.InterruptException):
+                self._connection.unregister(name)
+                return
+
+    def _until_cancelled(self, reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+        for batch in reader:
+            if self._cancelled:
+                raise _stopped()
+            yield batch
+
+    def _reserve(self, size: int) -> None:
+        if size > self._granted:
+            self._granted = size + _GRANT_STEP
+            self._send(Grow(self._granted))
+            if isinstance(self._inbox.get(), Cancel):
+                raise _stopped()
+
+    # Writing and loading are imported late: most slots never do either, and should start fast.
+
+    def _write(self, batches: Iterator[pa.RecordBatch], output: Write) -> Done:
+        from keyaki.core.shard_writer import ShardWriter
+
+        writer = ShardWriter(self._store, output.target)
+        for batch in batches:
+            writer.write(batch)
+        return _written(writer.finish())
+
+    def _load(self, order: Order) -> Done:
+        from keyaki.slot.loading import load_piece
+
+        assert order.load is not None and isinstance(order.output, Write)
+        return _written(load_piece(self._store, order.load, order.output.target))
+
+    @cached_property
+    def _store(self) -> ObjectStore:
+        assert self._config.data is not None, "A mixer's slot writes nothing"
+        return open_store(self._config.data)
+
+
+def _written(shards: list[Shard]) -> Done:
+    return Done(sum(s.rows for s in shards), sum(s.size for s in shards), shards=shards)
+
+
+def _stopped() -> KeyakiError:
+    return KeyakiError("The task was cancelled", reason=Reason.STOPPED)
+
+
+def _limit_memory(allowance: int) -> None:
+    """DuckDB's own limit misses what expressions allocate. Blocks are shared, and not counted."""
+    if sys.platform == "linux":
+        limit = psutil.Process().memory_info().data + _UNTOUCHED_BYTES + allowance
+        resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+        with suppress(OSError):  # If the machine runs out, the kernel should pick a slot.
+            Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+class _WithoutPandas(MetaPathFinder):
+    """pyarrow imports pandas wherever it is installed, which would cost 0.4 s and 50 MB."""
+
+    def find_spec(self, fullname: str, path: object, target: object = None) -> None:
+        if fullname == "pandas":
+            raise ModuleNotFoundError(name=fullname)
+
+
+def main() -> None:
+    sys.meta_path.insert(0, _WithoutPandas())
+    # The other way to get Arrow from DuckDB saves a copy, but plans each statement twice.
+    warnings.filterwarnings("ignore", "Arrow output on a DB-API result")
+    logs.configure("slot")
+    # Signals to the whole group are for the parent, which lets running tasks finish.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # What a library prints is not a reply.
+    descriptors = socket.socket(fileno=int(sys.argv[1]))
+    Worker(msgspec.json.decode(sys.argv[2], type=SlotConfig), descriptors, replies).serve()
+
+
+if __name__ == "__main__":
+    main()
