@@ -1,0 +1,86 @@
+"""What the views of INFORMATION_SCHEMA have in common: where their rows come from, and their form."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from keyaki.core.catalog import Dataset, DatasetName, Routine, TableSummary
+from keyaki.core.gateway_client import GatewayClient
+from keyaki.core.tables import Snapshot
+from keyaki.core.types import Type
+from keyaki.root.access import Principal
+from keyaki.root.catalog.constants import constant
+from keyaki.root.catalog.jobs import JobLister, JobSummary
+from keyaki.sql.catalog import TableSource
+from keyaki.sql.expressions import Column
+from keyaki.sql.relations import Values
+
+Row = Mapping[str, Any]  # A column that it leaves out is NULL.
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """The part of the catalog that one use of a view covers and that its reader may see."""
+
+    gateway: GatewayClient
+    list_jobs: JobLister
+    principal: Principal
+    project: str
+    dataset: DatasetName | None  # None for all the project's datasets.
+
+    async def datasets(self) -> list[Dataset]:
+        if self.dataset is not None:
+            self.principal.check_read(self.dataset.project, self.dataset.dataset)
+            return [await self.gateway.dataset(self.dataset)]
+        return [
+            dataset
+            for dataset in await self.gateway.datasets(self.project)
+            if not dataset.name.dataset.startswith("_")
+            and self.principal.may_read(self.project, dataset.name.dataset)
+        ]
+
+    async def tables(self) -> list[TableSummary]:
+        lists = await asyncio.gather(*(self.gateway.tables(d.name) for d in await self.datasets()))
+        return [summary for summaries in lists for summary in summaries]
+
+    async def snapshots(self) -> list[Snapshot]:
+        names = [s.table.name for s in await self.tables() if s.table.view_sql is None]
+        return await asyncio.gather(*map(self.gateway.snapshot, names))
+
+    async def routines(self) -> list[Routine]:
+        datasets = await self.datasets()
+        lists = await asyncio.gather(*(self.gateway.routines(d.name) for d in datasets))
+        return [routine for routines in lists for routine in routines]
+
+    async def jobs(self) -> Sequence[JobSummary]:
+        return await self.list_jobs(self.principal, self.project)
+
+
+@dataclass(frozen=True)
+class MetadataView:
+    """`read` runs on the event loop; the rows are made of what it gives in the binder's thread."""
+
+    columns: Mapping[str, Type]
+    read: Callable[[Metadata], Awaitable[Sequence[Any]]]
+    rows: Callable[[Any], Iterable[Row]]  # For one of the things that were read.
+
+    def source(self, things: Sequence[Any]) -> TableSource:
+        columns = tuple(Column.new(name, type_) for name, type_ in self.columns.items())
+        rows = tuple(
+            tuple(constant(row.get(column.name), column.type) for column in columns)
+            for thing in things
+            for row in self.rows(thing)
+        )
+        return TableSource(Values(columns, rows), columns)
+
+
+def timestamp(milliseconds: int | None) -> datetime | None:
+    return None if milliseconds is None else EPOCH + timedelta(milliseconds=milliseconds)
+
+
+def yes_or_no(condition: bool) -> str:
+    return "YES" if condition else "NO"

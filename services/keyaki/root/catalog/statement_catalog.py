@@ -1,0 +1,213 @@
+"""The catalog that the binder consults for one statement.
+
+The binder runs in a thread, and each look-up here waits on the event loop for the gateway.
+"""
+
+import asyncio
+from collections.abc import Coroutine, Sequence
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from keyaki.core.catalog import DatasetName, Routine
+from keyaki.core.errors import KeyakiError, NotFound, QueryError, Reason, unsupported
+from keyaki.core.gateway_client import GatewayClient
+from keyaki.core.tables import Field, Snapshot, Table, TableName
+from keyaki.core.types import Kind
+from keyaki.plan import evaluate
+from keyaki.root.access import Principal
+from keyaki.root.catalog import information_schema
+from keyaki.root.catalog.jobs import JobLister
+from keyaki.root.catalog.metadata import Metadata
+from keyaki.root.catalog.names import Scope
+from keyaki.root.catalog.reads import Reads
+from keyaki.root.catalog.tables import table_source
+from keyaki.root.catalog.wildcards import wildcard_source
+from keyaki.sql import bind_expression, bind_statement, parse, parse_expression
+from keyaki.sql.catalog import Environment, SqlFunction, TableSource
+from keyaki.sql.expressions import Column, Expr, Literal
+from keyaki.sql.relations import Project, Query
+
+MAX_OBJECTS = 1000
+MAX_VIEW_DEPTH = 16
+MAX_VIEW_TEXT = 12 * 1024 * 1024
+
+_Result = TypeVar("_Result")
+
+
+class StatementCatalog:
+    def __init__(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        gateway: GatewayClient,
+        list_jobs: JobLister,
+        principal: Principal,
+        scope: Scope,
+    ) -> None:
+        self.now = datetime.now(UTC)
+        self._loop = loop
+        self._gateway = gateway
+        self._list_jobs = list_jobs
+        self._principal = principal
+        self._scope = scope
+        self._snapshots: dict[tuple[TableName, int | None], Snapshot] = {}
+        self._routines: dict[TableName, Routine] = {}
+        self._open_views: list[TableName] = []
+        self._view_text = 0
+        self._repeatable = True
+
+    @property
+    def referenced_tables(self) -> tuple[TableName, ...]:
+        tables = (snapshot.table for snapshot in self._snapshots.values())
+        return tuple(dict.fromkeys(table.name for table in tables if table.view_sql is None))
+
+    def reads(self) -> Reads | None:
+        """None if the same versions would not be enough to give the same answer."""
+        if not self._repeatable:
+            return None
+        stamps = (snapshot.stamp for snapshot in self._snapshots.values())
+        etags = (routine.etag for routine in self._routines.values())
+        tables = tuple(name for name, _ in self._snapshots)
+        return Reads(tables, tuple(self._routines), (*stamps, *etags))
+
+    def environment(self) -> Environment:
+        return Environment(self, now=self.now, user=self._principal.name)
+
+    def table(self, path: Sequence[str], as_of: Expr | None) -> TableSource:
+        if information_schema.is_metadata(path):
+            return self._metadata(path, as_of)
+        name = self._scope.table(path)
+        if name.table.endswith("*"):
+            return self._wildcard(name, as_of)
+        snapshot = self.snapshot(name, as_of)
+        if snapshot.table.view_sql is None:
+            return table_source(snapshot)
+        if as_of is not None:
+            raise unsupported(f"FOR SYSTEM_TIME AS OF on the view {name}")
+        return self._view(snapshot.table, snapshot.table.view_sql)
+
+    def target(self, path: Sequence[str]) -> TableSource:
+        return table_source(self.target_snapshot(path))
+
+    def default(self, path: Sequence[str], column: str) -> Expr:
+        field = self.target_snapshot(path).table.field(column)
+        assert field is not None
+        return self.field_default(field)
+
+    def function(self, path: Sequence[str]) -> SqlFunction | None:
+        if len(path) == 1:
+            return self._scope.temporary_functions.get(path[0].lower())
+        name = self._scope.permanent(path, "Function")
+        if name not in self._routines:
+            self._check_read(name)
+            try:
+                self._routines[name] = self._wait(self._gateway.routine(name))
+            except NotFound:
+                return None
+        routine = self._routines[name]
+        return SqlFunction(routine.parameters, routine.returns, routine.body)
+
+    def target_snapshot(self, path: Sequence[str]) -> Snapshot:
+        name = self._scope.table(path)
+        if not self._scope.is_temporary(name):
+            self._principal.check_write(name.project, name.dataset)
+        snapshot = self.snapshot(name)
+        if snapshot.table.view_sql is not None:
+            raise QueryError(f"DML statements cannot change {name}, because it is a view")
+        return snapshot
+
+    def snapshot(self, name: TableName, as_of: Expr | None = None) -> Snapshot:
+        as_of_ms = None if as_of is None else self._instant(as_of)
+        if (name, as_of_ms) not in self._snapshots:
+            self._check_read(name)
+            self._snapshots[name, as_of_ms] = self._wait(self._gateway.snapshot(name, as_of_ms))
+        return self._snapshots[name, as_of_ms]
+
+    def field_default(self, field: Field) -> Expr:
+        if field.default is None:
+            return Literal(field.type, None)
+        return bind_expression(parse_expression(field.default), self.environment(), field.type)
+
+    def view_query(self, name: TableName, sql: str) -> Query:
+        """Binds a view's text, which sees nothing of the statement that reads it."""
+        if name in self._open_views:
+            raise QueryError(f"The view {name} refers to itself")
+        self._view_text += len(sql)
+        if len(self._open_views) >= MAX_VIEW_DEPTH or self._view_text > MAX_VIEW_TEXT:
+            raise KeyakiError(
+                f"Views may nest {MAX_VIEW_DEPTH} deep, and expand to {MAX_VIEW_TEXT >> 20} MB",
+                reason=Reason.RESOURCES_EXCEEDED,
+            )
+        outer, self._scope = self._scope, Scope.inside(name)
+        self._open_views.append(name)
+        try:
+            nodes = parse(sql)
+            query = bind_statement(nodes[0], self.environment()) if len(nodes) == 1 else None
+        finally:
+            self._scope = outer
+            self._open_views.pop()
+        if not isinstance(query, Query):
+            raise QueryError("A view must be defined by one query")
+        return query
+
+    def _view(self, view: Table, sql: str) -> TableSource:
+        try:
+            query = self.view_query(view.name, sql)
+        except QueryError as error:
+            # Its position is in the view's text, and would mislead as one in the statement's.
+            raise QueryError(f"{error}; failed to parse view {view.name}") from None
+        pairs = zip(query.column_names(), query.relation.columns, strict=True)
+        items = tuple((Column.new(name, column.type), column) for name, column in pairs)
+        relation = Project(query.relation, items)
+        return TableSource(relation, relation.columns, deterministic=query.deterministic)
+
+    def _wildcard(self, pattern: TableName, as_of: Expr | None) -> TableSource:
+        if as_of is not None:
+            raise unsupported("FOR SYSTEM_TIME AS OF on a wildcard table")
+        self._check_read(pattern)
+        self._repeatable = False
+        prefix = pattern.table.removesuffix("*")
+        listed = self._wait(self._gateway.tables(DatasetName.of(pattern)))
+        names = sorted(s.table.name for s in listed if s.table.name.table.startswith(prefix))
+        if not names:
+            raise NotFound(f"{pattern} does not match any table")
+        self._check_room(len(names))
+        self._wait(self._take_snapshots(names))
+        return wildcard_source(prefix, [self._snapshots[name, None] for name in names])
+
+    async def _take_snapshots(self, names: Sequence[TableName]) -> None:
+        missing = [name for name in names if (name, None) not in self._snapshots]
+        snapshots = await asyncio.gather(*map(self._gateway.snapshot, missing))
+        for name, snapshot in zip(missing, snapshots, strict=True):
+            self._snapshots[name, None] = snapshot
+
+    def _metadata(self, path: Sequence[str], as_of: Expr | None) -> TableSource:
+        if as_of is not None:
+            raise unsupported("FOR SYSTEM_TIME AS OF on INFORMATION_SCHEMA")
+        self._repeatable = False
+        view, project, dataset = information_schema.find(path, self._scope)
+        metadata = Metadata(self._gateway, self._list_jobs, self._principal, project, dataset)
+        return view.source(self._wait(view.read(metadata)))
+
+    def _instant(self, as_of: Expr) -> int:
+        self._repeatable = False
+        moment = evaluate(as_of)
+        if moment.type.kind is not Kind.TIMESTAMP or moment.value is None:
+            raise QueryError("FOR SYSTEM_TIME AS OF needs a TIMESTAMP that is not NULL")
+        if moment.value > self.now:
+            raise QueryError(f"FOR SYSTEM_TIME AS OF {moment.value} is in the future")
+        return int(moment.value.timestamp() * 1000)
+
+    def _check_read(self, name: TableName) -> None:
+        self._check_room(1)
+        if not self._scope.is_temporary(name):
+            self._principal.check_read(name.project, name.dataset)
+
+    def _check_room(self, count: int) -> None:
+        if len(self._snapshots) + len(self._routines) + count > MAX_OBJECTS:
+            raise KeyakiError(
+                f"A statement may refer to at most {MAX_OBJECTS} tables, views and functions",
+                reason=Reason.RESOURCES_EXCEEDED,
+            )
+
+    def _wait(self, call: Coroutine[Any, Any, _Result]) -> _Result:
+        return asyncio.run_coroutine_threadsafe(call, self._loop).result()

@@ -1,0 +1,216 @@
+"""CREATE SCHEMA, TABLE, VIEW and FUNCTION."""
+
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from msgspec.structs import astuple, replace
+
+from keyaki.core.catalog import Dataset, DatasetName, Routine
+from keyaki.core.catalog_schema import with_ingestion_time
+from keyaki.core.errors import Duplicate, QueryError, unsupported
+from keyaki.core.gateway import Commit, Disposition
+from keyaki.core.tables import (
+    Shard,
+    Table,
+    TableName,
+    new_table_id,
+)
+from keyaki.plan.build import null
+from keyaki.root.catalog import StatementCatalog
+from keyaki.root.catalog.definitions import DAY_MS
+from keyaki.root.catalog.names import is_session_path
+from keyaki.root.catalog.tables import kind_of, replica, visible_fields
+from keyaki.root.statements import options
+from keyaki.root.statements.requests import DdlEffect, Operation, Outcome
+from keyaki.root.statements.session import Session
+from keyaki.root.statements.trees import count_rows, project
+from keyaki.sql.statements import (
+    CopyTable,
+    Create,
+    CreateFunction,
+    CreateSchema,
+    CreateTable,
+    CreateView,
+)
+
+
+async def create_schema(session: Session, statement: CreateSchema) -> Outcome:
+    if statement.or_replace:
+        raise unsupported("CREATE OR REPLACE SCHEMA")
+    name = session.scope.dataset_named(statement.path)
+    session.request.principal.check_write(name.project, name.dataset)
+    attributes = await options.attributes(session, statement.options, options.NEW_DATASET)
+    create = partial(session.gateway.create_dataset, Dataset(name=name, **attributes))
+    operation = "CREATE" if await _created(session, statement, create) else "SKIP"
+    return Outcome(
+        statement_type="CREATE_SCHEMA", ddl=DdlEffect(operation, "dataset", astuple(name))
+    )
+
+
+async def create_table(
+    session: Session, statement: CreateTable, catalog: StatementCatalog
+) -> Outcome:
+    table = Table(name=await _table_name(session, statement), fields=statement.fields)
+    if statement.like is not None:
+        table = await _modelled_on(session, catalog, statement, table.name)
+    table = replace(
+        table,
+        partitioning=statement.partitioning or table.partitioning,
+        clustering=statement.clustering or table.clustering,
+    )
+    table = with_ingestion_time(table)
+    if (query := statement.query) is None:
+        return await _create(session, statement, "CREATE_TABLE", table)
+
+    async def fill(table: Table) -> tuple[Shard, ...]:
+        columns = query.relation.columns
+        hidden = (null(field.type) for field in table.fields[len(columns) :])
+        plan = await session.prepare(project(query.relation, (*columns, *hidden)))
+        session.charge(plan)
+        return await session.write(plan, table.write_target())
+
+    return await _create(session, statement, "CREATE_TABLE_AS_SELECT", table, fill)
+
+
+async def copy_table(session: Session, statement: CopyTable, catalog: StatementCatalog) -> Outcome:
+    source = session.scope.table(statement.source)
+    snapshot = await session.warehouse.in_thread(catalog.snapshot, source, statement.as_of)
+    table = replica(snapshot.table, await _table_name(session, statement))
+
+    async def fill(_: Table) -> tuple[Shard, ...]:
+        return snapshot.shards
+
+    return await _create(session, statement, "CREATE_TABLE", table, fill)
+
+
+async def create_view(
+    session: Session, statement: CreateView, catalog: StatementCatalog
+) -> Outcome:
+    if statement.temporary:
+        raise unsupported("CREATE TEMP VIEW")
+    name = await _table_name(session, statement)
+    later = session.catalog()
+    await session.warehouse.in_thread(later.view_query, name, statement.sql)
+    if set(later.referenced_tables) != set(catalog.referenced_tables):
+        raise QueryError(
+            f"A view's short names are looked up in its own dataset, {DatasetName.of(name)}. "
+            "Qualify the names of tables elsewhere"
+        )
+    view = Table(name=name, fields=statement.fields, view_sql=statement.sql)
+    return await _create(session, statement, "CREATE_VIEW", view)
+
+
+async def create_function(session: Session, statement: CreateFunction) -> Outcome:
+    attributes = await options.attributes(session, statement.options, options.DESCRIPTION)
+    if statement.temporary:
+        _define_temporary(session, statement)
+        return Outcome(statement_type="CREATE_FUNCTION")
+    name = session.writable(session.scope.permanent(statement.path, "Function"))
+    function = statement.function
+    routine = Routine(
+        name=name,
+        parameters=function.parameters,
+        returns=function.returns,
+        body=function.body,
+        **attributes,
+    )
+    (existing,) = await session.gateway.versions((), [name])
+    create = partial(session.gateway.create_routine, routine, or_replace=statement.or_replace)
+    operation: Operation = "SKIP"
+    if await _created(session, statement, create):
+        operation = "REPLACE" if existing else "CREATE"
+    effect = DdlEffect(operation, "routine", astuple(name))
+    return Outcome(statement_type="CREATE_FUNCTION", ddl=effect)
+
+
+def _define_temporary(session: Session, statement: CreateFunction) -> None:
+    if len(statement.path) > 1:
+        raise QueryError("The name of a temporary function must not be qualified")
+    functions, name = session.scope.temporary_functions, statement.path[0].lower()
+    if name not in functions or statement.or_replace:
+        functions[name] = statement.function
+    elif not statement.if_not_exists:
+        raise Duplicate(f"Already Exists: Function {statement.path[0]}")
+
+
+async def _table_name(session: Session, statement: Create) -> TableName:
+    path, temporary_tables = statement.path, session.scope.temporary_tables
+    if not statement.temporary:
+        if is_session_path(path):
+            raise QueryError("Only CREATE TEMP TABLE can create a table in _SESSION")
+        return session.writable(session.scope.permanent(path, "Table"))
+    if len(path) > 1 and not is_session_path(path):
+        raise QueryError("The name of a temporary table must not be qualified")
+    return temporary_tables.get(path[-1]) or await session.new_temporary_name()
+
+
+async def _modelled_on(
+    session: Session, catalog: StatementCatalog, statement: CreateTable, name: TableName
+) -> Table:
+    assert statement.like is not None
+    model = await session.warehouse.in_thread(catalog.snapshot, session.scope.table(statement.like))
+    table = replica(model.table, name)
+    return replace(
+        table, fields=tuple(replace(f, stored_as=None) for f in visible_fields(table)), retired=()
+    )
+
+
+async def _create(
+    session: Session,
+    statement: Create,
+    kind: str,
+    table: Table,
+    fill: Callable[[Table], Awaitable[tuple[Shard, ...]]] | None = None,
+) -> Outcome:
+    """The table appears whole, in one commit. What it replaces stays readable until then."""
+    name = table.name
+    table = await options.with_options(
+        session, replace(table, id=new_table_id()), statement.options
+    )
+    if statement.temporary:
+        table = replace(table, expires_ms=int(time.time() * 1000) + DAY_MS)
+    existing = await session.gateway.find_table(name)
+    operation: Operation = "SKIP"
+    shards: tuple[Shard, ...] = ()
+    if existing is None or not statement.if_not_exists:
+        if existing is not None:
+            _check_replaceable(statement, existing.table, table)
+        elif not statement.temporary:
+            await session.gateway.dataset(DatasetName.of(name))  # Fails before any work is done.
+        shards = await fill(table) if fill else ()
+        disposition = Disposition.REPLACE if statement.or_replace else Disposition.CREATE
+        commit = Commit(table=table, disposition=disposition, add=shards)
+        if await _created(session, statement, partial(session.gateway.commit, commit)):
+            operation = "REPLACE" if existing else "CREATE"
+    if statement.temporary:
+        session.scope.temporary_tables[statement.path[-1]] = name
+    return Outcome(
+        statement_type=kind,
+        fields=visible_fields(table) if session.request.dry_run else (),
+        destination=None if statement.temporary else name,
+        written_rows=count_rows(shards),
+        ddl=DdlEffect(operation, "table", astuple(name)),
+    )
+
+
+def _check_replaceable(statement: Create, existing: Table, table: Table) -> None:
+    shown = statement.path[-1] if statement.temporary else table.name
+    if not statement.or_replace:
+        raise Duplicate(f"Already Exists: Table {shown}")
+    if kind_of(existing) != kind_of(table):
+        raise QueryError(
+            f"{shown} is not allowed for this operation because it is currently a {kind_of(existing)}"
+        )
+
+
+async def _created(
+    session: Session, statement: Create, create: Callable[[], Awaitable[object]]
+) -> bool:
+    try:
+        await session.change(create)
+    except Duplicate:
+        if not statement.if_not_exists:
+            raise
+        return False
+    return True

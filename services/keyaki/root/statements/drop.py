@@ -1,0 +1,59 @@
+"""DROP SCHEMA, TABLE, VIEW and FUNCTION."""
+
+from functools import partial
+
+from msgspec.structs import astuple
+
+from keyaki.core.errors import NotFound, QueryError
+from keyaki.core.tables import Table, TableName
+from keyaki.root.catalog.names import is_session_path
+from keyaki.root.catalog.tables import kind_of
+from keyaki.root.statements.requests import DdlEffect, Outcome
+from keyaki.root.statements.session import Session
+from keyaki.sql.statements import Drop, ObjectKind
+
+
+async def drop(session: Session, statement: Drop) -> Outcome:
+    scope, path = session.scope, statement.path
+    statement_type = f"DROP_{statement.kind}"
+    match statement.kind:
+        case ObjectKind.SCHEMA:
+            dataset = scope.dataset_named(path)
+            session.request.principal.check_write(dataset.project, dataset.dataset)
+            effect = DdlEffect("DROP", "dataset", astuple(dataset))
+            delete = partial(session.gateway.delete_dataset, dataset, cascade=statement.cascade)
+            work = session.change(delete)
+        case ObjectKind.FUNCTION:
+            if len(path) == 1 and scope.temporary_functions.pop(path[0].lower(), None):
+                return Outcome(statement_type=statement_type)
+            name = session.writable(scope.permanent(path, "Function"))
+            effect = DdlEffect("DROP", "routine", astuple(name))
+            work = session.change(partial(session.gateway.delete_routine, name))
+        case _:
+            is_local = is_session_path(path) or (len(path) == 1 and scope.dataset is None)
+            if is_local and statement.if_exists and path[-1] not in scope.temporary_tables:
+                return Outcome(statement_type=statement_type)
+            name = session.writable(scope.table(path))
+            effect = DdlEffect("DROP", "table", astuple(name))
+            work = _drop_table(session, statement, name)
+    try:
+        await work
+    except NotFound:
+        if not statement.if_exists:
+            raise
+        effect = DdlEffect("SKIP", effect.kind, effect.target)
+    return Outcome(statement_type=statement_type, ddl=effect)
+
+
+async def existing_table(session: Session, name: TableName, kind: ObjectKind) -> Table:
+    table = (await session.gateway.table(name)).table
+    if kind_of(table) != kind:
+        raise QueryError(f"{name} is a {kind_of(table).lower()}, not a {kind.lower()}")
+    return table
+
+
+async def _drop_table(session: Session, statement: Drop, name: TableName) -> None:
+    await existing_table(session, name, statement.kind)
+    await session.change(partial(session.gateway.delete_table, name))
+    if session.scope.is_temporary(name):
+        del session.scope.temporary_tables[statement.path[-1]]

@@ -1,0 +1,67 @@
+"""SELECT and EXPLAIN."""
+
+import pyarrow as pa
+
+from keyaki.core.errors import QueryError
+from keyaki.core.tables import Field
+from keyaki.core.types import Kind
+from keyaki.root.engine import Rows, describe
+from keyaki.root.statements.destinations import write_to
+from keyaki.root.statements.requests import Outcome
+from keyaki.root.statements.session import Bound, Session
+from keyaki.sql.relations import Query
+from keyaki.sql.statements import Explain
+
+
+def result_fields(query: Query) -> tuple[Field, ...]:
+    pairs = zip(query.column_names(), query.relation.columns, strict=True)
+    return tuple(Field.of(name, column.type) for name, column in pairs)
+
+
+def storable_fields(query: Query) -> tuple[Field, ...]:
+    """The fields of a result that is to be kept under its columns' names."""
+    names = [name.lower() for name in query.names if name]
+    if repeated := {name for name in names if names.count(name) > 1}:
+        raise QueryError(
+            "Duplicate column names in the result are not supported. "
+            f"Found duplicate(s): {', '.join(sorted(repeated))}"
+        )
+    return result_fields(query)
+
+
+async def select(session: Session, query: Query, bound: Bound) -> Outcome:
+    if (destination := session.request.destination) is not None:
+        session.writable(destination.table)
+        fields = storable_fields(query)
+        written = await write_to(session, destination, query.relation, fields)
+        return Outcome(
+            statement_type="SELECT",
+            fields=fields,
+            destination=destination.table,
+            written_rows=written,
+        )
+    assert bound.plan is not None
+    session.charge(bound.plan)
+    return Outcome(
+        statement_type="SELECT",
+        fields=result_fields(query),
+        rows=None if session.request.dry_run else await session.query(bound.plan),
+        reads=bound.catalog.reads() if query.deterministic else None,
+    )
+
+
+async def explain(session: Session, statement: Explain) -> Outcome:
+    """A row for each line of the plan."""
+    fields = (Field("plan", Kind.STRING),)
+    plan = await session.prepare(statement.query)
+    if statement.analyze:
+        session.charge(plan)
+    if session.request.dry_run:
+        return Outcome(statement_type="SELECT", fields=fields)
+    if statement.analyze:
+        await session.query(plan)
+        text = describe(session.progress)
+    else:
+        text = await session.warehouse.engine.explain(plan)
+    lines = pa.table({"c0": pa.array(text.splitlines(), pa.string())})
+    return Outcome(statement_type="SELECT", fields=fields, rows=Rows(lines))

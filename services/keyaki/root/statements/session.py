@@ -1,0 +1,159 @@
+"""One job's state, and the few ways in which its statements reach the cluster.
+
+A dry run takes the same path as a real one: `write` and `change` then do nothing.
+"""
+
+import asyncio
+import itertools
+import uuid
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from keyaki.core.catalog import Dataset, DatasetName
+from keyaki.core.errors import Duplicate, KeyakiError, Reason
+from keyaki.core.gateway import Commit
+from keyaki.core.tables import Shard, TableName, WriteTarget
+from keyaki.plan import Plan, prepare
+from keyaki.root.catalog import Scope, StatementCatalog
+from keyaki.root.engine import Rows
+from keyaki.root.engine.progress import Progress
+from keyaki.root.statements.requests import QueryRequest
+from keyaki.root.statements.warehouse import Warehouse
+from keyaki.sql import bind_statement
+from keyaki.sql.catalog import Environment
+from keyaki.sql.expressions import Expr
+from keyaki.sql.relations import Query, Relation
+from keyaki.sql.statements import Node, Statement
+
+# Temporary tables are in a project of their own, which no token's datasets name.
+TEMPORARY_DATASET = DatasetName("_keyaki", "_scripts")
+
+_RESENT = (Reason.BACKEND_ERROR, Reason.RATE_LIMIT_EXCEEDED)
+
+Parameters = Mapping[str | int, Expr]
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class Bound:
+    statement: Statement
+    catalog: StatementCatalog  # It holds the snapshots that the statement was bound to.
+    plan: Plan | None = None  # Of a query.
+
+
+class Session:
+    def __init__(self, warehouse: Warehouse, request: QueryRequest, progress: Progress) -> None:
+        self.warehouse = warehouse
+        self.gateway = warehouse.gateway
+        self.request = request
+        self.progress = progress
+        dataset = DatasetName(*request.default_dataset) if request.default_dataset else None
+        self.scope = Scope(request.project, dataset)
+        self.variables: dict[str, Expr] = {}
+        self.bytes_processed = 0
+        self._loop = asyncio.get_running_loop()
+        self._results = itertools.count()
+        self._has_changed = False
+        self._is_changing = False
+        self._is_cancelled = False
+
+    async def supervise(self, work: Coroutine[Any, Any, _Result]) -> _Result:
+        """Runs the job, so that neither a cancel nor a client's retry can misreport a change.
+
+        A statement that has begun to commit is let finish, and only the next one is cancelled.
+        """
+        task = asyncio.create_task(work)
+        try:
+            while not task.done():
+                try:
+                    await asyncio.wait([task])
+                except asyncio.CancelledError:
+                    self._is_cancelled = True
+                    if not self._is_changing:
+                        task.cancel()
+            return task.result()
+        except KeyakiError as error:
+            if self._has_changed and error.reason in _RESENT:
+                message = f"{error.message}. The changes made up to that point may have been kept"
+                raise KeyakiError(message, position=error.position) from error
+            raise
+
+    def begin_statement(self) -> None:
+        self._is_changing = False
+        if self._is_cancelled:
+            raise asyncio.CancelledError
+
+    def catalog(self) -> StatementCatalog:
+        list_jobs, principal = self.warehouse.list_jobs, self.request.principal
+        return StatementCatalog(self._loop, self.gateway, list_jobs, principal, self.scope)
+
+    def environment(self, catalog: StatementCatalog, parameters: Parameters) -> Environment:
+        return replace(catalog.environment(), parameters=parameters, variables=self.variables)
+
+    def bind(self, node: Node, parameters: Parameters) -> Bound:
+        """Blocks, so it is for a planning thread."""
+        catalog = self.catalog()
+        statement = bind_statement(node, self.environment(catalog, parameters))
+        plan = prepare(statement) if isinstance(statement, Query) else None
+        return Bound(statement, catalog, plan)
+
+    async def prepare(self, query: Query | Relation) -> Plan:
+        if isinstance(query, Relation):
+            query = Query(query, tuple(column.name for column in query.columns))
+        return await self.warehouse.in_thread(prepare, query)
+
+    def charge(self, *plans: Plan) -> None:
+        """Counts what the plans will read, and refuses them if it is more than the job may."""
+        total = self.bytes_processed + sum(plan.bytes_scanned for plan in plans)
+        limit = self.request.maximum_bytes_billed
+        if limit is not None and total > limit and not self.request.dry_run:
+            raise KeyakiError(
+                f"Query exceeded limit for bytes billed: {limit}. {total} or higher required.",
+                reason=Reason.BYTES_BILLED_LIMIT_EXCEEDED,
+            )
+        self.bytes_processed = total
+
+    async def query(self, plan: Plan) -> Rows:
+        prefix = f"{self.request.result_prefix}{next(self._results)}/"
+        return await self.warehouse.engine.query(plan, self.progress, prefix)
+
+    async def small_result(self, plan: Plan, what: str) -> pa.Table:
+        rows = await self.query(plan)
+        if rows.table is None:
+            raise KeyakiError(f"{what} is too large", reason=Reason.RESOURCES_EXCEEDED)
+        return rows.table
+
+    async def write(self, plan: Plan, target: WriteTarget) -> tuple[Shard, ...]:
+        if self.request.dry_run:
+            return ()
+        return tuple(await self.warehouse.engine.write(plan, target, self.progress))
+
+    async def change(self, call: Callable[[], Awaitable[object]]) -> None:
+        if not self.request.dry_run:
+            self._has_changed = self._is_changing = True
+            await call()
+
+    async def commit(self, commit: Commit) -> None:
+        await self.change(partial(self.gateway.commit, commit))
+
+    def writable(self, name: TableName) -> TableName:
+        if not self.scope.is_temporary(name):
+            self.request.principal.check_write(name.project, name.dataset)
+        return name
+
+    async def new_temporary_name(self) -> TableName:
+        if not self.scope.temporary_tables and not self.request.dry_run:
+            with suppress(Duplicate):
+                await self.gateway.create_dataset(Dataset(name=TEMPORARY_DATASET))
+        return TableName(TEMPORARY_DATASET.project, TEMPORARY_DATASET.dataset, uuid.uuid4().hex)
+
+    async def drop_temporary_tables(self) -> None:
+        if not self.request.dry_run:
+            for name in self.scope.temporary_tables.values():
+                with suppress(KeyakiError):  # It expires in any case.
+                    await self.gateway.delete_table(name)

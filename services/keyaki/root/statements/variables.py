@@ -1,0 +1,119 @@
+"""A script's variables, its own and the system's."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from keyaki.core.catalog import DatasetName
+from keyaki.core.errors import KeyakiError, QueryError, unsupported
+from keyaki.core.types import FLOAT64, INT64, STRING, Type, struct
+from keyaki.plan.build import ONE_ROW, call, null
+from keyaki.plan.inspect import has_subquery, is_volatile
+from keyaki.root.catalog.constants import constant
+from keyaki.root.statements.session import Session
+from keyaki.root.statements.trees import project
+from keyaki.root.statements.values import python_value, value_of
+from keyaki.sql.expressions import Call, Expr, Literal, Subquery, SubqueryKind
+from keyaki.sql.functions import assign, make_struct
+from keyaki.sql.relations import Query
+from keyaki.sql.statements import Statement
+
+_ERROR = struct([("message", STRING), ("statement_text", STRING)])
+
+
+def define_system_variables(session: Session) -> None:
+    dataset = session.scope.dataset
+    session.variables |= {
+        "@@project_id": Literal(STRING, session.request.project),
+        "@@dataset_project_id": Literal(STRING, session.scope.project),
+        "@@dataset_id": Literal(STRING, dataset and dataset.dataset),
+        "@@time_zone": Literal(STRING, "UTC"),
+        "@@row_count": null(INT64),
+    }
+
+
+def set_row_count(session: Session, count: int | None) -> None:
+    session.variables["@@row_count"] = Literal(INT64, count)
+
+
+@contextmanager
+def block_scope(session: Session) -> Iterator[None]:
+    """Variables declared inside are gone afterwards."""
+    outer = set(session.variables)
+    try:
+        yield
+    finally:
+        for name in session.variables.keys() - outer:
+            del session.variables[name]
+
+
+@contextmanager
+def handling(session: Session, error: KeyakiError, statement_text: str) -> Iterator[None]:
+    outer = session.variables.get("@@error", null(_ERROR))
+    session.variables["@@error"] = constant((error.message, statement_text), _ERROR)
+    try:
+        yield
+    finally:
+        session.variables["@@error"] = outer
+
+
+def declare(session: Session, names: Sequence[str], value: Expr) -> None:
+    for name in names:
+        if name in session.variables:
+            raise QueryError(f"Variable {name} has already been declared")
+        session.variables[name] = value
+
+
+async def evaluated(session: Session, expr: Expr) -> Expr:
+    """A dry run reads no table, so it has a stand-in by which nothing can be pruned."""
+    if not (session.request.dry_run and (has_subquery(expr) or is_volatile(expr))):
+        return await value_of(session, expr)
+    session.charge(await session.prepare(project(ONE_ROW, [expr])))
+    return _unknown(expr.type)
+
+
+async def set_variables(session: Session, names: Sequence[str], expr: Expr) -> None:
+    value = await evaluated(session, expr)
+    if len(names) == 1 and not _is_tuple_for(session, names[0], value):
+        values: Sequence[Expr] = [value]
+    elif isinstance(value, Call) and value.name == "$struct":
+        values = value.args
+    else:
+        stand_in = null if isinstance(value, Literal) else _unknown
+        values = [stand_in(member.type) for member in value.type.members]
+    for name, part in zip(names, values, strict=True):
+        if name.startswith("@@"):
+            _set_system_variable(session, name, part)
+        session.variables[name] = part
+
+
+async def select_into(session: Session, names: Sequence[str], query: Statement) -> None:
+    """With no row the variables become NULL, and more than one is an error."""
+    if not isinstance(query, Query) or len(query.names) != len(names):
+        raise QueryError(f"INTO needs a query with {len(names)} column(s)")
+    if unknown := [name for name in names if name not in session.variables]:
+        raise QueryError(f"Undeclared variable: {unknown[0]}")
+    pairs = zip(names, query.relation.columns, strict=True)
+    row = make_struct([(name, assign(c, session.variables[name].type)) for name, c in pairs])
+    only_row = Subquery(row.type, SubqueryKind.SCALAR, project(query.relation, [row]))
+    await set_variables(session, names, only_row)
+
+
+def _is_tuple_for(session: Session, name: str, value: Expr) -> bool:
+    """SET (v) = (SELECT AS STRUCT ...) has one name, and yet a struct to take apart."""
+    return value.type.logical() != session.variables[name].type.logical()
+
+
+def _set_system_variable(session: Session, name: str, value: Expr) -> None:
+    scope, text = session.scope, python_value(value)
+    if name == "@@dataset_id":
+        session.scope = replace(scope, dataset=DatasetName(scope.project, text) if text else None)
+    elif name == "@@dataset_project_id" and text:
+        dataset = scope.dataset and DatasetName(text, scope.dataset.dataset)
+        session.scope = replace(scope, project=text, dataset=dataset)
+    elif (name, text) != ("@@time_zone", "UTC"):
+        raise unsupported(f"Setting {name} to {text!r}")
+
+
+def _unknown(type_: Type) -> Expr:
+    return call("IF", call("$lt", call("RAND"), Literal(FLOAT64, 0.5)), null(type_), null(type_))

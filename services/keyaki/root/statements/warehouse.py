@@ -1,0 +1,46 @@
+"""What the sessions of one root share."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from typing import TypeVar, TypeVarTuple
+from weakref import WeakValueDictionary
+
+from keyaki.core.gateway_client import GatewayClient
+from keyaki.core.store import ObjectStore
+from keyaki.core.tables import TableName
+from keyaki.root.catalog import JobLister
+from keyaki.root.engine import Engine
+
+_PLANNING_THREADS = 16
+
+_Arguments = TypeVarTuple("_Arguments")
+_Result = TypeVar("_Result")
+
+
+class Warehouse:
+    def __init__(
+        self, store: ObjectStore, gateway: GatewayClient, engine: Engine, list_jobs: JobLister
+    ) -> None:
+        self.store = store
+        self.gateway = gateway
+        self.engine = engine
+        self.list_jobs = list_jobs
+        # Binders wait on the event loop, which may need its default threads to answer them.
+        self._planners = ThreadPoolExecutor(_PLANNING_THREADS, "planner")
+        self._turns: WeakValueDictionary[TableName, asyncio.Lock] = WeakValueDictionary()
+
+    async def in_thread(
+        self, work: Callable[[*_Arguments], _Result], *arguments: *_Arguments
+    ) -> _Result:
+        return await asyncio.get_running_loop().run_in_executor(self._planners, work, *arguments)
+
+    @asynccontextmanager
+    async def rewriting(self, name: TableName) -> AsyncIterator[None]:
+        """Statements that rewrite one table take turns, since all but one of a race would lose.
+
+        This only saves work. It is the gateway's check of each commit that keeps the table right.
+        """
+        async with self._turns.setdefault(name, asyncio.Lock()), self.gateway.rewriting(name):
+            yield
