@@ -1,0 +1,121 @@
+"""Code points, text encodings of BYTES, hashes and IP addresses."""
+
+import base64
+import hashlib
+import ipaddress
+
+from keyaki.slot.functions.batches import batched
+
+
+@batched
+def to_latin1(value: bytes) -> str:
+    return value.decode("latin-1")
+
+
+@batched
+def from_latin1(text: str) -> bytes:
+    return text.encode("latin-1")
+
+
+@batched
+def decode_with_replacement(value: bytes) -> str:
+    """Each byte that is not part of a character becomes one U+FFFD."""
+    escaped = value.decode(errors="surrogateescape")
+    return escaped.translate(dict.fromkeys(range(0xDC80, 0xDD00), "\ufffd"))
+
+
+@batched
+def to_code_points(text: str) -> list[int]:
+    return list(map(ord, text))
+
+
+@batched
+def code_points_to_string(points: list[int]) -> str | None:
+    if None in points:
+        return None
+    for point in points:
+        if not 0 <= point <= 0x10FFFF or 0xD800 <= point <= 0xDFFF:
+            raise ValueError(f"Invalid codepoint {point}")
+    return "".join(map(chr, points))
+
+
+@batched
+def code_points_to_bytes(points: list[int]) -> bytes | None:
+    return None if None in points else bytes(points)
+
+
+@batched
+def from_base64(text: str) -> bytes:
+    digits = "".join(text.split()).rstrip("=")
+    try:
+        return base64.b64decode(digits + "=" * (-len(digits) % 4), "-_", validate=True)
+    except ValueError:
+        raise ValueError("Failed to decode invalid base64 string") from None
+
+
+@batched
+def to_base32(value: bytes) -> str:
+    return base64.b32encode(value).decode()
+
+
+@batched
+def from_base32(text: str) -> bytes:
+    try:
+        return base64.b32decode(text + "=" * (-len(text) % 8), casefold=True)
+    except ValueError:
+        raise ValueError("Failed to decode invalid base32 string") from None
+
+
+@batched
+def sha512(value: bytes) -> bytes:
+    return hashlib.sha512(value).digest()
+
+
+@batched
+def farm_fingerprint(value: bytes) -> int:
+    import farmhash
+
+    unsigned: int = farmhash.Fingerprint64(value)
+    return unsigned - (unsigned >> 63 << 64)
+
+
+@batched
+def ip_from_string(text: str) -> bytes:
+    if "%" in text:
+        raise ValueError(f"{text!r} has a zone, and so is not an IP address")
+    return ipaddress.ip_address(text).packed
+
+
+@batched
+def ip_to_string(packed: bytes) -> str:
+    address = ipaddress.ip_address(packed)
+    mapped = getattr(address, "ipv4_mapped", None)
+    return f"::ffff:{mapped}" if mapped else str(address)
+
+
+@batched
+def ip_net_mask(size: int, prefix: int) -> bytes:
+    if size not in (4, 16):
+        raise ValueError(f"An IP address has 4 or 16 bytes, not {size}")
+    if not 0 <= prefix <= 8 * size:
+        raise ValueError(f"The prefix length must be between 0 and {8 * size}, but is {prefix}")
+    return (((1 << prefix) - 1) << (8 * size - prefix)).to_bytes(size)
+
+
+@batched
+def ip_trunc(packed: bytes, prefix: int) -> bytes:
+    return bytes(a & b for a, b in zip(packed, ip_net_mask(len(packed), prefix), strict=True))
+
+
+@batched
+def ipv4_from_int64(value: int) -> bytes:
+    if not -(2**31) <= value < 2**32:
+        raise ValueError(f"{value} is out of the range of IPv4 addresses")
+    return (value % 2**32).to_bytes(4)
+
+
+@batched
+def ipv4_to_int64(packed: bytes) -> int:
+    if len(packed) != 4:
+        raise ValueError(f"An IPv4 address has 4 bytes, not {len(packed)}")
+    return int.from_bytes(packed)

@@ -1,0 +1,63 @@
+"""GoogleSQL's operators and functions: their types, and their exact meaning in DuckDB.
+
+The binder calls `resolve("SUBSTR", args)`, which picks one of the `signatures` that the function's
+family has put in the table of `calls`, and inserts the casts that `coercion` allows. The planner
+later calls `call_sql`, which fills that overload's form (`templates`) with the arguments' text.
+Aggregates go the same way through `aggregation`. What DuckDB cannot be made to compute exactly is
+a call of Python, in `keyaki.slot.functions`.
+
+The text of every expression has exactly the DuckDB type `expr.type.duckdb()`.
+"""
+
+from keyaki.sql.functions import (  # noqa: F401  Each family fills the tables as it is imported.
+    aggregates,
+    arithmetic,
+    comparisons,
+    dates,
+    encodings,
+    intervals,
+    maths,
+    regexps,
+    strings,
+)
+from keyaki.sql.functions.aggregation import (
+    Phases,
+    aggregate_sql,
+    is_aggregate,
+    is_window_only,
+    list_aggregate_sql,
+    resolve_aggregate,
+    split_aggregate,
+)
+from keyaki.sql.functions.arrays import make_array, make_struct
+from keyaki.sql.functions.calls import call_sql, is_volatile, keyword_positions, may_fail, resolve
+from keyaki.sql.functions.casts import cast, literal
+from keyaki.sql.functions.coercion import assign, can_coerce, coerce, supertype
+from keyaki.sql.functions.templates import literal_sql
+from keyaki.sql.functions.windows import order_sql, window_sql
+
+__all__ = [
+    "Phases",
+    "aggregate_sql",
+    "assign",
+    "call_sql",
+    "can_coerce",
+    "cast",
+    "coerce",
+    "is_aggregate",
+    "is_volatile",
+    "is_window_only",
+    "keyword_positions",
+    "list_aggregate_sql",
+    "literal",
+    "literal_sql",
+    "make_array",
+    "make_struct",
+    "may_fail",
+    "order_sql",
+    "resolve",
+    "resolve_aggregate",
+    "split_aggregate",
+    "supertype",
+    "window_sql",
+]

@@ -1,0 +1,150 @@
+"""Forms that the date and time functions share: zones, ranges and canonical text.
+
+All calendar arithmetic is done on civil times (DuckDB's TIMESTAMP). Only a named zone goes through
+ICU: a plain cast from TIMESTAMPTZ would too, and takes 18 times as long as what is used here.
+"""
+
+from dataclasses import dataclass
+from datetime import timedelta, timezone
+
+from keyaki.core.types import Kind, quote_text
+from keyaki.core.zones import OFFSET, find_zone
+from keyaki.sql.expressions import Call
+from keyaki.sql.functions.templates import constant, fail, let, unless
+
+MICROS = {
+    "MICROSECOND": 1,
+    "MILLISECOND": 1_000,
+    "SECOND": 1_000_000,
+    "MINUTE": 60_000_000,
+    "HOUR": 3_600_000_000,
+    "DAY": 86_400_000_000,
+}
+MONTHS = {"MONTH": 1, "QUARTER": 3, "YEAR": 12}
+
+_RANGES = {
+    Kind.DATE: "DATE '0001-01-01' AND DATE '9999-12-31'",
+    Kind.DATETIME: "TIMESTAMP '0001-01-01' AND TIMESTAMP '9999-12-31 23:59:59.999999'",
+    Kind.TIMESTAMP: "make_timestamptz(-62135596800000000) AND make_timestamptz(253402300799999999)",
+}
+
+
+@dataclass(frozen=True)
+class Zone:
+    """A zone as a form, with its offset in microseconds if that is known to be fixed."""
+
+    name: str
+    offset: int | None = None
+    named: bool = False
+
+    @staticmethod
+    def of(call: Call, position: int) -> "Zone":
+        """The zone that a call has at this position, or UTC if it has no such argument."""
+        if position >= len(call.args):
+            return UTC
+        literal = constant(call.args[position])
+        if literal is None:
+            return Zone(f"#{position}")
+        try:
+            zone = find_zone(literal.value)
+        except ValueError:
+            return Zone(f"#{position}")  # The error belongs to run time, where SAFE can catch it.
+        if isinstance(zone, timezone):
+            return Zone(f"#{position}", zone.utcoffset(None) // timedelta(microseconds=1))
+        return Zone(f"#{position}", named=True)
+
+    def civil(self, instant: str) -> str:
+        """What clocks in this zone show at an instant."""
+        fixed = f"make_timestamp(epoch_us({instant}){self._shift('+')})"
+        return self._either(fixed, f"timezone({self.name}, {instant})")
+
+    def instant(self, civil: str) -> str:
+        """When clocks in this zone show a time. If they do twice, ICU picks the later instant."""
+        day_before = f"make_timestamptz(epoch_us(_civil) - {MICROS['DAY']})"
+        earlier = f"epoch_us(_civil) - {self._named_offset(day_before)}"
+        first = f"CASE WHEN timezone({self.name}, _early) = _civil THEN _early ELSE "
+        first += f"timezone({self.name}, _civil) END"
+        named = let(let(first, _early=f"make_timestamptz({earlier})"), _civil=civil)
+        return self._either(f"make_timestamptz(epoch_us({civil}){self._shift('-')})", named)
+
+    def offset_at(self, instant: str) -> str:
+        return f"(epoch_us({self.civil(instant)}) - epoch_us({instant}))"
+
+    def _named_offset(self, instant: str) -> str:
+        return f"(epoch_us(timezone({self.name}, {instant})) - epoch_us({instant}))"
+
+    def _shift(self, sign: str) -> str:
+        if self.offset is not None:
+            return f" {sign} ({self.offset})" if self.offset else ""
+        sign_of, hours, *minutes = (
+            f"regexp_extract({self.name}, {quote_text(OFFSET)}, {group})" for group in range(1, 5)
+        )
+        total = f"CAST({hours} AS BIGINT) * 60 + CAST('0' || {' || '.join(minutes)} AS BIGINT)"
+        return f" {sign} CAST({sign_of} || '1' AS BIGINT) * ({total}) * {MICROS['MINUTE']}"
+
+    def _either(self, fixed: str, named: str) -> str:
+        if self.offset is not None or self.named:
+            return named if self.named else fixed
+        is_offset = f"regexp_full_match({self.name}, {quote_text(OFFSET)})"
+        # ICU also takes abbreviations, which are ambiguous and which GoogleSQL refuses.
+        invalid = f"regexp_full_match({self.name}, '[A-Z]{{3}}|.*[+-]\\d+:.*|[+-].*|') AND "
+        invalid += f"{self.name} NOT IN ({', '.join(map(quote_text, _SHORT_ZONES))})"
+        checked = unless(invalid, fail("Invalid time zone: {}", self.name), named)
+        return f"(CASE WHEN {is_offset} THEN {fixed} ELSE {checked} END)"
+
+
+UTC = Zone("'UTC'", 0)
+_SHORT_ZONES = ("UTC", "UCT", "GMT", "CET", "EET", "MET", "WET", "EST", "MST", "HST", "PRC", "ROK")
+
+
+def in_range(kind: Kind, value: str) -> str:
+    """The value, checked to lie in the years 1 to 9999."""
+    failure = fail(f"{kind} value is out of range: it must lie in the years 1 to 9999")
+    return let(unless(f"_value NOT BETWEEN {_RANGES[kind]}", failure, "_value"), _value=value)
+
+
+def floor_mod(dividend: str, divisor: str | int) -> str:
+    return f"((({dividend}) % {divisor} + {divisor}) % {divisor})"
+
+
+def time_of_day(micros: str) -> str:
+    return f"(TIME '00:00:00' + to_microseconds({floor_mod(micros, MICROS['DAY'])}))"
+
+
+def civil_text(civil: str, pattern: str) -> str:
+    """A civil time by a pattern that ends in seconds, with 0, 3 or 6 digits after them."""
+    return f"regexp_replace(strftime({civil}, '{pattern}.%f'), '\\.000000$|000$', '')"
+
+
+def timestamp_text(instant: str, zone: Zone) -> str:
+    text = civil_text(zone.civil(instant), "%Y-%m-%d %H:%M:%S")
+    if zone.offset == 0:
+        return f"({text} || '+00')"
+    offset = "printf('%s%02d', CASE WHEN _minutes < 0 THEN '-' ELSE '+' END, abs(_minutes) // 60)"
+    rest = "CASE WHEN _minutes % 60 = 0 THEN '' ELSE printf(':%02d', abs(_minutes) % 60) END"
+    minutes = f"{zone.offset_at(instant)} // {MICROS['MINUTE']}"
+    return let(f"{text} || {offset} || {rest}", _minutes=minutes)
+
+
+def interval_fields(value: str) -> tuple[str, str, str]:
+    """An interval's months, days and microseconds. Arrow's own intervals hold only 292 years."""
+    clock = f"hour({value}) * {MICROS['HOUR']} + minute({value}) * {MICROS['MINUTE']}"
+    return (
+        f"(year({value}) * 12 + month({value}))",
+        f"day({value})",
+        f"({clock} + microsecond({value}))",
+    )
+
+
+def interval(months: str = "0", days: str = "0", micros: str = "0") -> str:
+    """An interval, checked to hold at most 10,000 years in each field."""
+    large = "abs(_months) > 120000 OR abs(_days) > 3660000 OR abs(_micros) > 316224000000000000"
+    total = "to_months(CAST(_months AS INTEGER)) + to_days(CAST(_days AS INTEGER))"
+    total += " + to_microseconds(CAST(_micros AS BIGINT))"
+    checked = unless(large, fail("Interval field is out of range"), total)
+    return let(checked, _months=months, _days=days, _micros=micros)
+
+
+def interval_from(fields: str) -> str:
+    """An interval from a list of its three fields."""
+    return let(interval("_fields[1]", "_fields[2]", "_fields[3]"), _fields=fields)

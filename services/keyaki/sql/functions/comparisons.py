@@ -1,0 +1,246 @@
+"""Logic, comparisons and conditionals.
+
+Where DuckDB agrees with GoogleSQL these are plain predicates, which reach Parquet scans and hash
+joins. It differs on NaN, which it holds equal to itself and above all else, and on NULL fields.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from keyaki.core.errors import QueryError
+from keyaki.core.types import BOOL, INT64, Kind, Type
+from keyaki.sql.expressions import Call, Expr, Literal
+from keyaki.sql.functions.calls import Rewrite, define, describe, resolve
+from keyaki.sql.functions.casts import field
+from keyaki.sql.functions.coercion import can_coerce, coerce, find_supertype
+from keyaki.sql.functions.templates import constant, fail, placeholders, unless
+
+UNEQUATABLE = (Kind.ARRAY, Kind.JSON)
+UNORDERED = (Kind.ARRAY, Kind.JSON, Kind.STRUCT)
+
+
+def may_be_nan(expr: Expr) -> bool:
+    if expr.type.kind is not Kind.FLOAT64:
+        return False
+    if isinstance(expr, Literal):
+        return expr.value is not None and math.isnan(expr.value)
+    if isinstance(expr, Call) and expr.name == "$cast":
+        return expr.args[0].type.kind is Kind.STRING or may_be_nan(expr.args[0])
+    return True
+
+
+def refusing(*kinds: Kind) -> Rewrite:
+    """The rewrite of a comparison that is not defined on these kinds."""
+
+    def check(call: Call) -> Call:
+        type_ = call.args[0].type
+        if type_.contains(*kinds):
+            raise QueryError(f"The {describe(call.name)} is not defined for type {type_}")
+        return call
+
+    return check
+
+
+def equality(left: str, right: str, type_: Type, *, nan: bool = True) -> str:
+    """The form of `=`. Without `nan`, one side is known not to be NaN."""
+    if type_.kind is Kind.STRUCT:
+        fields = [
+            equality(field(left, key), field(right, key), member.type)
+            for key, member in zip(type_.keys, type_.members, strict=True)
+        ]
+        return f"({' AND '.join(fields)})" if fields else f"({left} = {right})"
+    if type_.kind is Kind.FLOAT64 and nan:
+        return f"({left} = {right} AND (NOT isnan({left}) OR {right} IS NULL))"
+    return f"({left} = {right})"
+
+
+def _equal(call: Call, position: int = 1) -> str:
+    nan = may_be_nan(call.args[0]) and may_be_nan(call.args[position])
+    return equality("#0", f"#{position}", call.args[0].type, nan=nan)
+
+
+def _field_by_field(call: Call) -> Expr:
+    """(a, b) = (c, d) as two equalities, each of which can be a join key."""
+    left, right = call.args
+    refusing(*UNEQUATABLE)(call)
+    if isinstance(left, Call) and isinstance(right, Call) and left.name == right.name == "$struct":
+        pairs = [resolve("$eq", pair) for pair in zip(left.args, right.args, strict=True)]
+        return resolve("$and", pairs) if pairs else call
+    return call
+
+
+def _below(call: Call, low: int, operator: str, high: int) -> str:
+    plain = f"#{low} {operator} #{high}"
+    if not may_be_nan(call.args[high]):
+        return f"({plain})"
+    if constant(call.args[low]):
+        return f"({plain} AND NOT isnan(#{high}))"
+    return f"({plain} AND (NOT isnan(#{high}) OR #{low} IS NULL))"
+
+
+def _between(call: Call) -> str:
+    value, low, high = call.args
+    if may_be_nan(high) or (may_be_nan(value) and not constant(high)):
+        return f"({_below(call, 1, '<=', 0)} AND {_below(call, 0, '<=', 2)})"
+    return "(#0 >= #1 AND #0 <= #2)"
+
+
+def _in(call: Call) -> str:
+    value, *items = call.args
+    if value.type.kind is Kind.STRUCT or (may_be_nan(value) and any(map(may_be_nan, items))):
+        return f"({' OR '.join(_equal(call, i) for i in range(1, len(call.args)))})"
+    return f"(#0 IN ({', '.join(placeholders(call.args, 1))}))"
+
+
+def _in_array(call: Call) -> str:
+    type_ = call.args[0].type
+    if type_.kind in (Kind.STRUCT, Kind.FLOAT64):
+        return _any(equality("#0", "_item", type_))
+    unknown = "#0 IS NULL OR list_count(#1) < len(#1)"
+    return f"""(CASE WHEN list_contains(#1, #0) THEN TRUE
+        WHEN len(#1) > 0 AND ({unknown}) THEN NULL ELSE FALSE END)"""
+
+
+def _any(test: str) -> str:
+    """The three-valued OR of a test on each `_item` of the array `#1`."""
+    ranks = f"list_transform(#1, lambda _item: coalesce(CAST({test} AS INTEGER) * 2, 1))"
+    return f"[FALSE, NULL, TRUE][coalesce(list_max({ranks}), 0) + 1]"
+
+
+def _in_listed_array(call: Call) -> Expr:
+    value, array = call.args
+    refusing(*UNEQUATABLE)(call)
+    if isinstance(array, Call) and array.name == "$array" and array.args:
+        return resolve("$in", [value, *array.args])
+    return call
+
+
+def _in_widened_array(call: Call) -> Expr:
+    """An array does not coerce, but IN compares its elements, which do."""
+    value, array = call.args
+    if array.type.kind is Kind.ARRAY:
+        common = find_supertype([value, resolve("$offset", [array, Literal(INT64, 0)])])
+        if common is not None:
+            widened = Call(Type(Kind.ARRAY, common), "$cast", (array,))
+            return resolve("$in_array", [value, widened])
+    raise QueryError(
+        f"No matching signature for operator IN UNNEST for argument types: "
+        f"{value.type}, {array.type}"
+    )
+
+
+def _escaped_like(pattern: str) -> str:
+    dangling = f"regexp_matches({pattern}, '(^|[^\\\\])(\\\\\\\\)*\\\\$')"
+    return unless(
+        dangling, fail("LIKE pattern ends with a backslash"), f"#0 LIKE {pattern} ESCAPE '\\'"
+    )
+
+
+def _like(call: Call) -> str:
+    pattern = constant(call.args[1])
+    return "(#0 LIKE #1)" if pattern and "\\" not in pattern.value else _escaped_like("#1")
+
+
+def _like_listed(connective: str) -> Rewrite:
+    def rewrite(call: Call) -> Expr:
+        value, array = call.args
+        listed = isinstance(array, Call) and array.name == "$array" and array.args
+        if not listed or any(isinstance(part, Call) for part in value.walk()):
+            return call
+        return resolve(connective, [resolve("$like", [value, item]) for item in array.children])
+
+    return rewrite
+
+
+def _unified(exprs: Sequence[Expr], what: str) -> list[Expr]:
+    common = find_supertype(exprs)
+    if common is None:
+        names = ", ".join(dict.fromkeys(str(expr.type) for expr in exprs))
+        raise QueryError(f"No matching signature for operator CASE: its {what} have types {names}")
+    return [coerce(expr, common) for expr in exprs]
+
+
+def _branches(tests: Sequence[Expr], args: Sequence[Expr]) -> tuple[Expr, ...]:
+    *results, otherwise = _unified([*args[1::2], args[-1]], "results")
+    return (*(arg for pair in zip(tests, results, strict=True) for arg in pair), otherwise)
+
+
+def _case(call: Call) -> Call:
+    for condition in call.args[:-1:2]:
+        if not can_coerce(condition, BOOL):
+            raise QueryError(f"A WHEN condition must be BOOL, but has type {condition.type}")
+    args = _branches([coerce(condition, BOOL) for condition in call.args[:-1:2]], call.args)
+    return replace(call, type=args[-1].type, args=args)
+
+
+def _case_value(call: Call) -> Expr:
+    value, *rest = call.args
+    value, *candidates = _unified([value, *rest[:-1:2]], "operand and WHEN values")
+    args = _branches(candidates, rest)
+    return refusing(*UNEQUATABLE)(replace(call, type=args[-1].type, args=(value, *args)))
+
+
+def _case_form(call: Call) -> str:
+    by_value, last = call.name == "$case_value", len(call.args) - 1
+    branches = (
+        f"WHEN {_equal(call, i) if by_value else f'#{i}'} THEN #{i + 1}"
+        for i in range(by_value, last, 2)
+    )
+    return f"(CASE {' '.join(branches)} ELSE #{last} END)"
+
+
+def _extreme(call: Call) -> str:
+    args = placeholders(call.args)
+    nan = " WHEN isnan(greatest(#*)) THEN greatest(#*)" if any(map(may_be_nan, call.args)) else ""
+    nulls = " OR ".join(f"{arg} IS NULL" for arg in args)
+    return f"(CASE WHEN {nulls} THEN NULL{nan} ELSE {call.name.lower()}(#*) END)"
+
+
+_equatable, _ordered = refusing(*UNEQUATABLE), refusing(*UNORDERED)
+
+define("$and(BOOL...) -> BOOL", lambda call: f"({' AND '.join(placeholders(call.args))})")
+define("$or(BOOL...) -> BOOL", lambda call: f"({' OR '.join(placeholders(call.args))})")
+define("$not(BOOL) -> BOOL", "(NOT #0)")
+define("$is_null(ANY) -> BOOL", "(#0 IS NULL)")
+define("$is_true(BOOL) -> BOOL", "(#0 IS NOT DISTINCT FROM TRUE)")
+define("$is_false(BOOL) -> BOOL", "(#0 IS NOT DISTINCT FROM FALSE)")
+
+define("$eq(T, T) -> BOOL", _equal, rewrite=_field_by_field)
+define("$ne(T, T) -> BOOL", lambda call: f"(NOT {_equal(call)})", rewrite=_equatable)
+define("$lt(T, T) -> BOOL", lambda call: _below(call, 0, "<", 1), rewrite=_ordered)
+define("$le(T, T) -> BOOL", lambda call: _below(call, 0, "<=", 1), rewrite=_ordered)
+define("$gt(T, T) -> BOOL", lambda call: _below(call, 1, "<", 0), rewrite=_ordered)
+define("$ge(T, T) -> BOOL", lambda call: _below(call, 1, "<=", 0), rewrite=_ordered)
+define("$not_distinct(T, T) -> BOOL", "(#0 IS NOT DISTINCT FROM #1)", rewrite=refusing(Kind.JSON))
+define("$between(T, T, T) -> BOOL", _between, rewrite=_ordered)
+define("$in(T, T...) -> BOOL", _in, rewrite=_equatable)
+define("$in_array(T, ARRAY<T>) -> BOOL", _in_array, rewrite=_in_listed_array)
+define("$in_array(ANY, ANY) -> BOOL", rewrite=_in_widened_array)
+
+define("$like(STRING, STRING) -> BOOL", _like, also_bytes=True)
+define(
+    "$like_any(STRING, ARRAY<STRING>) -> BOOL",
+    _any(_escaped_like("_item")),
+    rewrite=_like_listed("$or"),
+    also_bytes=True,
+)
+define(
+    "$like_all(STRING, ARRAY<STRING>) -> BOOL",
+    f"(NOT {_any('NOT ' + _escaped_like('_item'))})",
+    rewrite=_like_listed("$and"),
+    also_bytes=True,
+)
+
+define("$case(ANY...) -> ANY", _case_form, rewrite=_case, lazy=True)
+define("$case_value(ANY...) -> ANY", _case_form, rewrite=_case_value, lazy=True)
+define("IF(BOOL, T, T) -> T", rewrite=lambda call: replace(call, name="$case"), lazy=True)
+define("COALESCE(T...) -> T", "coalesce(#*)", lazy=True)
+define("IFNULL(T, T) -> T", rewrite=lambda call: replace(call, name="COALESCE"), lazy=True)
+define(
+    "NULLIF(T, T) -> T",
+    lambda call: f"(CASE WHEN {_equal(call)} THEN NULL ELSE #0 END)",
+    rewrite=_equatable,
+)
+define("GREATEST|LEAST(T...) -> T", _extreme, rewrite=_ordered)
+define("ERROR(STRING) -> INT64", "CAST(#[coalesce(#0, 'ERROR() was called with NULL')#] AS #type)")

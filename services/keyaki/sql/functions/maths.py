@@ -1,0 +1,149 @@
+"""Mathematical functions. A finite argument that gives an infinite or NaN result is an error."""
+
+from dataclasses import replace
+
+from keyaki.core.errors import QueryError
+from keyaki.core.types import Type
+from keyaki.sql.expressions import Call
+from keyaki.sql.functions.arithmetic import digits, whole_digits
+from keyaki.sql.functions.calls import define, typed
+from keyaki.sql.functions.templates import constant, fail, let, python, unless
+
+_ROUNDING_MODES = ("ROUND_HALF_AWAY_FROM_ZERO", "ROUND_HALF_EVEN")
+
+
+def _real(name: str, form: str, *args: str) -> str:
+    shown = fail(
+        f"Floating point error in function: {name}({', '.join('{}' for _ in args)})", *args
+    )
+    problem = " AND ".join(["NOT isfinite(_result)", *(f"isfinite({arg})" for arg in args)])
+    return let(unless(problem, shown, "_result"), _result=form)
+
+
+def _float_places(function: str) -> str:
+    """Beyond 2^53 a FLOAT64 has no digits left to drop."""
+    scale = "pow(10, abs(CAST(#1 AS DOUBLE)))"
+    # A product that lands on a half or a whole may have been rounded there: 0.285 * 100.
+    right = f"""CASE WHEN NOT abs(#0 * _scale) < 9007199254740992 OR #0 = 0 THEN #0
+        WHEN abs(#0 * _scale) % 0.5 = 0 THEN {python("float_round", "#0", "#1", f"'{function}'")}
+        ELSE {function}(#0 * _scale) / _scale END"""
+    left = f"CASE WHEN isinf(_scale) THEN 0 ELSE {function}(#0 / _scale) * _scale END"
+    form = f"""CASE WHEN NOT isfinite(#0) AND #1 IS NOT NULL THEN #0 WHEN #1 >= 0 THEN {right}
+        WHEN #0 IS NOT NULL THEN {left} END"""
+    return _real(function.upper(), let(form, _scale=scale), "#0", "#1")
+
+
+def _places(call: Call) -> int | None:
+    """How many digits a rounding keeps after the point, if DuckDB can do it."""
+    if len(call.args) == 1:
+        return 0
+    places, *mode = map(constant, call.args[1:])
+    usual = all(each and each.value == _ROUNDING_MODES[0] for each in mode)
+    return places.value if places and places.value >= 0 and usual else None
+
+
+def _rounded_type(call: Call) -> Type:
+    type_, places = call.args[0].type, _places(call)
+    if places is None:
+        return call.type
+    return digits(whole_digits(type_) + (call.name != "TRUNC"), min(places, type_.scale))
+
+
+def _round_numeric(call: Call) -> str:
+    if _places(call) is None:
+        mode = "#2" if len(call.args) > 2 else f"'{_ROUNDING_MODES[0]}'"
+        return python("numeric_round", "#0", "#1", "'ROUND_DOWN'" if call.name == "TRUNC" else mode)
+    if call.name == "TRUNC":
+        return f"(#0 - #0 % {10**-call.type.scale:.{call.type.scale}f})"
+    return "#0" if call.name == "ROUND" else f"{call.name.lower()}(#0)"
+
+
+def _with_mode(call: Call) -> Call:
+    mode = constant(call.args[2])
+    if mode and mode.value not in _ROUNDING_MODES:
+        raise QueryError(
+            f"Invalid rounding mode {mode.value!r}: use {' or '.join(_ROUNDING_MODES)}"
+        )
+    return replace(call, type=_rounded_type(call))
+
+
+def _distance(form: str) -> str:
+    lengths = fail("Array length mismatch: {} and {}", "len(#0)", "len(#1)")
+    nulls = "list_count(#0) < len(#0) OR list_count(#1) < len(#1)"
+    checked = unless(nulls, fail("Cannot compute a distance with a NULL array element"), form)
+    return f"CASE WHEN len(#0) != len(#1) THEN {lengths} WHEN len(#0) = len(#1) THEN {checked} END"
+
+
+_same_digits = typed(lambda call: call.args[0].type)
+define("ABS(INT64|FLOAT64|NUMERIC) -> SAME", "abs(#0)", rewrite=_same_digits, fails=True)
+define("SIGN(INT64|NUMERIC) -> SAME", "sign(#0)")
+define("SIGN(FLOAT64) -> FLOAT64", "(CASE WHEN isnan(#0) THEN #0 ELSE sign(#0) END)")
+define("IS_NAN(FLOAT64) -> BOOL", "isnan(#0)")
+define("IS_INF(FLOAT64) -> BOOL", "isinf(#0)")
+define("RAND() -> FLOAT64", "random()")
+
+for _name in ("ROUND", "TRUNC", "CEIL", "CEILING", "FLOOR"):
+    define(f"{_name}(FLOAT64) -> FLOAT64", f"{_name.lower()}(#0)")
+    define(f"{_name}(NUMERIC) -> NUMERIC", _round_numeric, rewrite=typed(_rounded_type), fails=True)
+for _name in ("ROUND", "TRUNC"):
+    define(f"{_name}(FLOAT64, INT64) -> FLOAT64", _float_places(_name.lower()))
+    define(
+        f"{_name}(NUMERIC, INT64) -> NUMERIC",
+        _round_numeric,
+        rewrite=typed(_rounded_type),
+        fails=True,
+    )
+define("ROUND(NUMERIC, INT64, STRING) -> NUMERIC", _round_numeric, rewrite=_with_mode, fails=True)
+
+# DuckDB raises errors of its own outside some domains, so those arguments never reach it.
+_NAN = "CAST('nan' AS DOUBLE)"
+for _name, _form in {
+    **{
+        name: f"{name.lower()}(#0)"
+        for name in ["SQRT", "CBRT", "EXP", "LN", "LOG10", "SIN", "COS", "TAN", "ATAN"]
+    },
+    **{name: f"{name.lower()}(#0)" for name in ["SINH", "COSH", "TANH", "ASINH", "ACOSH"]},
+    **{
+        name: f"CASE WHEN abs(#0) > 1 THEN {_NAN} ELSE {name.lower()}(#0) END"
+        for name in ("ASIN", "ACOS", "ATANH")
+    },
+    "CSC": "1 / sin(#0)",
+    "SEC": "1 / cos(#0)",
+    "COT": "1 / tan(#0)",
+    "CSCH": "1 / sinh(#0)",
+    "SECH": "1 / cosh(#0)",
+    "COTH": "1 / tanh(#0)",
+    "LOG": "ln(#0)",
+}.items():
+    define(f"{_name}(FLOAT64) -> FLOAT64", _real(_name, _form, "#0"))
+for _name in ("SQRT", "CBRT", "EXP", "LN", "LOG", "LOG10"):
+    _function = "LN" if _name == "LOG" else _name
+    define(f"{_name}(NUMERIC) -> NUMERIC", python("numeric_function", f"'{_function}'", "#0"))
+define("ATAN2(FLOAT64, FLOAT64) -> FLOAT64", "atan2(#0, #1)")
+define("POW|POWER(FLOAT64, FLOAT64) -> FLOAT64", _real("POW", "pow(#0, #1)", "#0", "#1"))
+define("POW|POWER(NUMERIC, NUMERIC) -> NUMERIC", python("numeric_power"))
+define(
+    "LOG(FLOAT64, FLOAT64) -> FLOAT64",
+    _real(
+        "LOG",
+        f"CASE WHEN #1 = 0 OR isinf(#1) THEN #0 * {_NAN} ELSE ln(#0) / ln(#1) END",
+        "#0",
+        "#1",
+    ),
+)
+define("LOG(NUMERIC, NUMERIC) -> NUMERIC", python("numeric_log"))
+define("PARSE_NUMERIC(STRING) -> NUMERIC", python("parse_numeric"))
+
+_VECTORS = "(ARRAY<FLOAT64>, ARRAY<FLOAT64>) -> FLOAT64"
+define(f"EUCLIDEAN_DISTANCE{_VECTORS}", _distance("list_distance(#0, #1)"))
+define(
+    f"COSINE_DISTANCE{_VECTORS}",
+    _distance(
+        unless(
+            "list_inner_product(#0, #0) = 0 OR list_inner_product(#1, #1) = 0",
+            fail("Cannot compute cosine distance against zero vector"),
+            "1 - list_inner_product(#0, #1) / "
+            "(sqrt(list_inner_product(#0, #0)) * sqrt(list_inner_product(#1, #1)))",
+        )
+    ),
+)

@@ -1,0 +1,62 @@
+"""Regular expressions. BigQuery, DuckDB and the slot's Python all use RE2.
+
+DuckDB runs the usual case, a literal pattern, where its answer is GoogleSQL's.
+"""
+
+import re
+
+from keyaki.core.patterns import compile_pattern
+from keyaki.sql.expressions import Call
+from keyaki.sql.functions.calls import define
+from keyaki.sql.functions.templates import constant, python
+
+
+def _groups(call: Call) -> int | None:
+    """How many groups the pattern has, if it is a valid literal."""
+    pattern = constant(call.args[1])
+    try:
+        return compile_pattern(pattern.value).groups if pattern else None
+    except ValueError:
+        return None
+
+
+def _contains(call: Call) -> str:
+    return python("regexp_contains") if _groups(call) is None else "regexp_matches(#0, #1)"
+
+
+def _extract(call: Call) -> str:
+    group = _groups(call)
+    from_start = all((literal := constant(arg)) and literal.value == 1 for arg in call.args[2:])
+    if group not in (0, 1) or not from_start:
+        return python("regexp_extract")
+    # regexp_extract gives '' for no match too. The slower function can tell them apart.
+    found = f"nullif(regexp_extract(#0, #1, {group}), '')"
+    return f"coalesce({found}, list_extract(regexp_extract_all(#0, #1, {group}), 1))"
+
+
+def _extract_all(call: Call) -> str:
+    group, pattern = _groups(call), constant(call.args[1])
+    # DuckDB finds one more empty match than GoogleSQL, at the end of the text.
+    if group not in (0, 1) or not pattern or compile_pattern(pattern.value).search(""):
+        return python("regexp_extract_all")
+    return f"list_transform(regexp_extract_all(#0, #1, {group}), lambda _item: coalesce(_item, ''))"
+
+
+def _replace(call: Call) -> str:
+    groups, replacement = _groups(call), constant(call.args[2])
+    if groups is None or replacement is None:
+        return python("regexp_replace")
+    valid = re.fullmatch(rf"(?:[^\\]|\\[\\0-{min(groups, 9)}])*", replacement.value)
+    return "regexp_replace(#0, #1, #2, 'g')" if valid else python("regexp_replace")
+
+
+for _signature, _form in {
+    "REGEXP_CONTAINS(STRING, STRING) -> BOOL": _contains,
+    "REGEXP_EXTRACT|REGEXP_SUBSTR(STRING, STRING, INT64 = 1, INT64 = 1) -> STRING": _extract,
+    "REGEXP_EXTRACT_ALL(STRING, STRING) -> ARRAY<STRING>": _extract_all,
+    "REGEXP_REPLACE(STRING, STRING, STRING) -> STRING": _replace,
+    "REGEXP_INSTR(STRING, STRING, INT64 = 1, INT64 = 1, INT64 = 0) -> INT64": python(
+        "regexp_instr"
+    ),
+}.items():
+    define(_signature, _form, also_bytes=True)
