@@ -59,6 +59,10 @@ class Type(msgspec.Struct, frozen=True, cache_hash=True, omit_defaults=True):
         """The members' names in DuckDB and Arrow, which need them distinct and not empty."""
         return _keys(self)
 
+    @property
+    def is_calendar(self) -> bool:
+        return self.kind in (Kind.DATE, Kind.DATETIME, Kind.TIMESTAMP)
+
     def __str__(self) -> str:
         if self.kind is Kind.ARRAY:
             return f"ARRAY<{self.element}>"

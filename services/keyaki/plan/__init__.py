@@ -1,0 +1,11 @@
+"""The planner: from a bound query to the stages that answer it. It does no I/O.
+
+`prepare` runs the rewrites in `rewrites/`, which need only statistics, and gives a `Plan`. Then
+`distribute.execute` cuts the plan into stages while they run: it hands each to a `Runner`, and
+decides how to go on from the sizes that come back. `text` prints a stage as DuckDB's SQL.
+"""
+
+from keyaki.plan.constants import evaluate
+from keyaki.plan.prepare import Plan, prepare
+
+__all__ = ["Plan", "evaluate", "prepare"]

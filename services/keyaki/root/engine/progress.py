@@ -49,6 +49,12 @@ class Progress(msgspec.Struct):
     job: str
     attempts: list[AttemptStats] = []
     bytes_scanned: int = 0
+    owner: str = ""  # Who runs the job. Admission takes turns among owners.
+
+    def current_attempt(self) -> AttemptStats:
+        if not self.attempts or self.attempts[-1].failure:
+            self.attempts.append(AttemptStats(len(self.attempts) + 1))
+        return self.attempts[-1]
 
     @property
     def stages(self) -> list[StageStats]:

@@ -1,0 +1,65 @@
+"""Reading shards' statistics: the names of their columns, and values in the units of bounds."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from itertools import pairwise
+
+from keyaki.core.tables import Bound, Shard
+from keyaki.core.types import Kind, Type
+from keyaki.sql.expressions import Column, Expr, GetField, Literal
+
+_EPOCH = datetime(1970, 1, 1)
+_MICROSECOND = timedelta(microseconds=1)
+
+
+def as_bound(literal: Literal) -> Bound | None:
+    """A constant as `ColumnStats` would record it, or None if it has no such form."""
+    match value := literal.value:
+        case datetime():
+            naive = value.astimezone(UTC).replace(tzinfo=None) if value.tzinfo else value
+            return (naive - _EPOCH) // _MICROSECOND
+        case date():
+            return (value - _EPOCH.date()).days
+        case time():
+            return (datetime.combine(_EPOCH, value) - _EPOCH) // _MICROSECOND
+        case Decimal():
+            return float(value)
+        case int() | float() | str() if value == value and literal.type.kind is not Kind.JSON:
+            return value
+    return None
+
+
+def stored_path(expr: Expr) -> tuple[Column, tuple[str, ...]] | None:
+    """The column and the struct keys, if an expression does nothing but name a field."""
+    keys: list[str] = []
+    while isinstance(expr, GetField):
+        keys.insert(0, expr.key)
+        expr = expr.struct
+    return (expr, tuple(keys)) if isinstance(expr, Column) else None
+
+
+def leaf_paths(path: str, type_: Type) -> Iterator[str]:
+    """The Parquet columns that hold a value of this type, as `Shard.columns` names them."""
+    stored = type_.stored()
+    if stored.kind is Kind.ARRAY:
+        yield from leaf_paths(path, stored.element)
+    elif stored.kind is Kind.STRUCT:
+        for member in stored.members:
+            yield from leaf_paths(f"{path}.{member.name}", member.type)
+    else:
+        yield path
+
+
+def integer_bounds(shard: Shard, path: str) -> tuple[int, int] | None:
+    stats = shard.columns.get(path)
+    if stats is None or not isinstance(stats.low, int) or not isinstance(stats.high, int):
+        return None
+    return stats.low, stats.high
+
+
+def are_disjoint(shards: Sequence[Shard], path: str) -> bool:
+    """Whether shards hold separate ranges of a column, give or take a value at their edges."""
+    spans = [integer_bounds(shard, path) for shard in shards]
+    known = sorted(span for span in spans if span is not None)
+    return len(known) == len(spans) and all(a[1] <= b[0] and a < b for a, b in pairwise(known))

@@ -1,0 +1,162 @@
+"""Small constructors and substitutions that rewrites share."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import fields, is_dataclass, replace
+from typing import Any, TypeVar
+
+from keyaki.core.types import BOOL, INT64, STRING, Kind, Type
+from keyaki.plan.inspect import outer_columns
+from keyaki.plan.nodes import Read, Reuse
+from keyaki.sql import functions
+from keyaki.sql.expressions import (
+    FALSE,
+    TRUE,
+    AggregateCall,
+    Call,
+    Column,
+    Expr,
+    Literal,
+    Subquery,
+)
+from keyaki.sql.relations import Filter, Project, Relation
+
+_Node = TypeVar("_Node", bound=Relation)
+
+
+def all_of(conditions: Iterable[Expr]) -> Expr:
+    return _connect("$and", tuple(conditions), TRUE)
+
+
+def any_of(conditions: Iterable[Expr]) -> Expr:
+    return _connect("$or", tuple(conditions), FALSE)
+
+
+def _connect(operator: str, conditions: tuple[Expr, ...], neutral: Expr) -> Expr:
+    if len(conditions) < 2:
+        return conditions[0] if conditions else neutral
+    return Call(BOOL, operator, conditions)
+
+
+def call(name: str, *args: Expr) -> Expr:
+    return functions.resolve(name, args)
+
+
+def integer(value: int) -> Literal:
+    return Literal(INT64, value)
+
+
+def null(type_: Type) -> Literal:
+    return Literal(type_, None)
+
+
+def case(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
+    return Call(then.type, "$case", (condition, then, otherwise))
+
+
+def error(message: str, type_: Type) -> Expr:
+    """An expression that fails for any row that evaluates it."""
+    return Call(type_, "ERROR", (Literal(STRING, message),))
+
+
+def aggregate_call(name: str, *args: Expr) -> AggregateCall:
+    return functions.resolve_aggregate(name, args)
+
+
+def or_value_over_no_rows(aggregate: AggregateCall, value: Expr) -> Expr:
+    """Mends a `value` that is NULL because the group that it comes from does not exist."""
+    counts = "COUNT" in aggregate.name and aggregate.type.kind is Kind.INT64
+    return call("IFNULL", value, integer(0)) if counts else value
+
+
+def filtered(relation: Relation, conditions: Iterable[Expr]) -> Relation:
+    condition = all_of(dict.fromkeys(conditions))
+    return relation if condition == TRUE else Filter(relation, condition)
+
+
+def passed(columns: Iterable[Column]) -> tuple[tuple[Column, Expr], ...]:
+    return tuple((column, column) for column in columns)
+
+
+def only(relation: Relation, columns: Iterable[Column]) -> Relation:
+    """Exactly these columns, in this order."""
+    wanted = tuple(columns)
+    if wanted == relation.columns:
+        return relation
+    if isinstance(relation, Project):
+        items = dict(relation.items)
+        return Project(relation.input, tuple((column, items[column]) for column in wanted))
+    return Project(relation, passed(wanted))
+
+
+def extended(relation: Relation, exprs: Iterable[Expr]) -> tuple[Relation, list[Column]]:
+    """A relation that also has a column for each expression, and those columns."""
+    wanted = list(exprs)
+    named: dict[Expr, Column] = {column: column for column in relation.columns}
+    for expr in wanted:
+        if expr not in named:
+            named[expr] = Column.new("expr", expr.type)
+    if len(named) > len(relation.columns):
+        relation = Project(relation, tuple((column, expr) for expr, column in named.items()))
+    return relation, [named[expr] for expr in wanted]
+
+
+def fresh(column: Column) -> Column:
+    return Column.new(column.name, column.type)
+
+
+def substitute(expr: Expr, values: Mapping[Column, Expr]) -> Expr:
+    def change(node: Expr) -> Expr:
+        if isinstance(node, Column):
+            return values.get(node, node)
+        if isinstance(node, Subquery):
+            node = replace(node, relation=change_below(node.relation))
+        return node.map(change)
+
+    def change_below(relation: Relation) -> Relation:
+        if outer_columns(relation).isdisjoint(values):
+            return relation
+        return relation.map_inputs(change_below).map_expressions(change)
+
+    return change(expr)
+
+
+def map_subqueries(relation: _Node, change: Callable[[Subquery], Expr]) -> _Node:
+    """Replaces the subqueries in one node's own expressions, operands first."""
+
+    def visit(expr: Expr) -> Expr:
+        mapped = expr.map(visit)
+        return change(mapped) if isinstance(mapped, Subquery) else mapped
+
+    found = (isinstance(node, Subquery) for expr in relation.expressions for node in expr.walk())
+    return relation.map_expressions(visit) if any(found) else relation
+
+
+def map_below(relation: _Node, change: Callable[[Relation], Relation]) -> _Node:
+    """Changes a node's inputs and the relations of its subqueries."""
+    return map_subqueries(
+        relation.map_inputs(change), lambda sub: replace(sub, relation=change(sub.relation))
+    )
+
+
+def bottom_up(relation: Relation, rule: Callable[[Relation], Relation]) -> Relation:
+    return rule(map_below(relation, lambda below: bottom_up(below, rule)))
+
+
+def clone(relation: Relation) -> Relation:
+    """A copy with columns of its own, so that it can stand beside the original."""
+    renamed: dict[Column, Column] = {column: column for column in outer_columns(relation)}
+
+    def copy(value: Any) -> Any:
+        if isinstance(value, Column):
+            return renamed.get(value) or renamed.setdefault(value, fresh(value))
+        if isinstance(value, Reuse | Read):
+            return replace(value, output=copy(value.output))
+        if isinstance(value, tuple):
+            return tuple(map(copy, value))
+        if is_dataclass(value) and not isinstance(value, Literal | type):
+            own = (f.name for f in fields(value) if f.name != "shards")
+            return replace(value, **{name: copy(getattr(value, name)) for name in own})
+        return value
+
+    copied: Relation = copy(relation)
+    return copied

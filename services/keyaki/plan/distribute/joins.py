@@ -1,0 +1,153 @@
+"""Joins: in place if the sides already lie together, else by broadcast, else by shuffle.
+
+The side that is expected to be smaller runs first, and the choice is made on its true size.
+"""
+
+from dataclasses import replace
+
+from keyaki.core.concurrency import all_or_none
+from keyaki.plan.distribute.context import Context
+from keyaki.plan.distribute.key_filters import KeyFilter
+from keyaki.plan.distribute.launcher import planned_shuffle, whole
+from keyaki.plan.distribute.ranges import cut_by_range, is_stored_in_order
+from keyaki.plan.distribute.spread import REPLICATED, Cut, is_sound, spread_of
+from keyaki.plan.estimates import estimate
+from keyaki.plan.inspect import can_replicate, drops_unmatched, join_keys
+from keyaki.plan.nodes import Delivery, Read
+from keyaki.sql.expressions import Expr
+from keyaki.sql.relations import Join, Relation
+
+
+async def distribute_join(context: Context, join: Join) -> Relation:
+    return await _JoinPlanner(context, join).plan()
+
+
+class _JoinPlanner:
+    def __init__(self, context: Context, join: Join) -> None:
+        self._context, self._join = context, join
+        self._launcher, self._sizing = context.launcher, context.launcher.sizing
+        pairs = join_keys(join)
+        sizes, copyable = [_bytes(side) for side in join.inputs], can_replicate(join.kind)
+        small = 0 if sizes[0] < sizes[1] else 1
+        if not copyable[small] and (not pairs or self._sizing.is_small(sizes[1 - small])):
+            small = 1 - small
+        large = 1 - small
+        self._small_is_left = small == 0
+        self._small, self._large = join.inputs[small], join.inputs[large]
+        self._can_copy_small, self._can_copy_large = copyable[small], copyable[large]
+        self._small_keys: list[Expr] = [(pair.left, pair.right)[small] for pair in pairs]
+        self._large_keys: list[Expr] = [(pair.left, pair.right)[large] for pair in pairs]
+        self._filter_pairs = [
+            (ours, theirs)
+            for pair, ours, theirs in zip(pairs, self._small_keys, self._large_keys, strict=True)
+            if pair.operator == "$eq" and drops_unmatched(join.kind)[large]
+        ]
+
+    async def plan(self) -> Relation:
+        small, large = await self._sides()
+        if (in_place := self._in_place(small, large)) is not None:
+            return in_place
+        if not self._small_keys:
+            return await self._without_keys(small, large)
+        may_copy = _has_run(small) and (self._can_copy_small or not spread_of(large).is_split)
+        if may_copy and self._sizing.should_broadcast(_bytes(small), _bytes(large)):
+            return self._of(await self._everywhere(small), large)
+        if self._can_copy_large and self._sizing.should_broadcast(_bytes(large), _bytes(small)):
+            large = await self._launcher.hold(large)  # The estimates had the sides reversed.
+            if self._sizing.should_broadcast(_bytes(large), _bytes(small)):
+                return self._of(small, whole(large))
+        return await self._shuffled(small, large)
+
+    async def _sides(self) -> tuple[Relation, Relation]:
+        hoped = KeyFilter.best(self._small, self._large, self._filter_pairs)
+        if hoped is None or not hoped.pays_inside(self._large):
+            small, large = await all_or_none(
+                [self._small_side(), self._context.on_leaves(self._large)]
+            )
+            return small, large
+        small, large = await self._small_side(), self._large
+        chosen = KeyFilter.best(small, large, self._filter_pairs)
+        if chosen and (keys := await chosen.keys(self._context, small, chosen.source(large))):
+            large, self._filter_pairs = chosen.inside(large, keys), []
+        return small, await self._context.on_leaves(large)
+
+    async def _small_side(self) -> Relation:
+        """Run at once, unless it may not have to move at all, or may not fit."""
+        small = await self._context.on_leaves(self._small)
+        size, other = _bytes(small), _bytes(self._large)
+        if spread_of(small) == REPLICATED or _has_run(small):
+            return small
+        if not (self._can_copy_small and self._sizing.is_small(size)):
+            for ours, theirs in zip(self._small_keys, self._large_keys, strict=True):
+                if is_stored_in_order(self._large, theirs) and _by_range(small, ours) is not None:
+                    return small
+        if not self._small_keys or (
+            self._can_copy_small and self._sizing.should_broadcast(size, other)
+        ):
+            return await self._launcher.hold(small)
+        if self._hashed_on(small, self._small_keys) or self._sizing.waves(size + other) > 1:
+            return small
+        return await self._launcher.hold(
+            small, self._small_keys, self._partitions(small, self._large)
+        )
+
+    def _in_place(self, small: Relation, large: Relation) -> Relation | None:
+        if is_sound(join := self._of(small, large)):
+            return join
+        for ours, theirs in zip(self._small_keys, self._large_keys, strict=True):
+            a, b = _by_range(small, ours), _by_range(large, theirs)
+            if a is not None and b is not None and is_sound(join := self._of(a, b)):
+                return join
+        return None
+
+    async def _without_keys(self, small: Relation, large: Relation) -> Relation:
+        if not self._can_copy_small and spread_of(large).is_split:
+            large = whole(await self._launcher.hold(large), Delivery.GATHER)
+        return self._of(await self._everywhere(small), large)
+
+    async def _everywhere(self, side: Relation) -> Relation:
+        if spread_of(side) == REPLICATED:
+            return side
+        return whole(
+            side if isinstance(side, Read) and _has_run(side) else await self._launcher.hold(side)
+        )
+
+    async def _shuffled(self, small: Relation, large: Relation) -> Relation:
+        """A side that is already hashed on some of the keys stays, and the other follows it."""
+        if places := self._hashed_on(large, self._large_keys):
+            keys = [self._small_keys[place] for place in places]
+            return self._of(planned_shuffle(small, keys, spread_of(large).partitions), large)
+        chosen = KeyFilter.best(small, large, self._filter_pairs)
+        if chosen and (wanted := await chosen.keys(self._context, small, large)):
+            large = chosen.above(large, wanted)
+        if not (places := self._hashed_on(small, self._small_keys)):
+            small = planned_shuffle(small, self._small_keys, self._partitions(small, large))
+            places = list(range(len(self._small_keys)))
+        keys = [self._large_keys[place] for place in places]
+        return self._of(small, planned_shuffle(large, keys, spread_of(small).partitions))
+
+    def _hashed_on(self, side: Relation, keys: list[Expr]) -> list[int] | None:
+        spread = spread_of(side)
+        return spread.places_in(keys) if spread.cut is Cut.HASH else None
+
+    def _partitions(self, small: Relation, large: Relation) -> int:
+        # The large side is not built into a table, but a task holds its partition of it.
+        return self._sizing.partitions(_bytes(small) + _bytes(large) / 3)
+
+    def _of(self, small: Relation, large: Relation) -> Relation:
+        left, right = (small, large) if self._small_is_left else (large, small)
+        return replace(self._join, left=left, right=right)
+
+
+def _by_range(side: Relation, key: Expr) -> Relation | None:
+    return None if spread_of(side).cut is Cut.HASH else cut_by_range(side, key)
+
+
+def _has_run(side: Relation) -> bool:
+    return isinstance(side, Read) and side.exchange.rows is not None
+
+
+def _bytes(side: Relation) -> float:
+    if isinstance(side, Read) and side.exchange.bytes and side.exchange.rows is not None:
+        return side.exchange.bytes
+    return estimate(side).bytes

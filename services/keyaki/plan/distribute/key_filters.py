@@ -1,0 +1,113 @@
+"""Filtering a join's large side by the keys of its small side, before it is moved or grouped.
+
+The filter is a semi join with a broadcast of the keys. It only drops rows that the join would drop.
+"""
+
+from dataclasses import dataclass
+
+from keyaki.core.types import BOOL
+from keyaki.plan.build import clone, extended, only
+from keyaki.plan.distribute.context import Context
+from keyaki.plan.distribute.launcher import whole
+from keyaki.plan.distribute.spread import REPLICATED, spread_of
+from keyaki.plan.estimates import estimate, key_domain
+from keyaki.plan.nodes import Read, ShardScan
+from keyaki.sql.expressions import Call, Column, Expr
+from keyaki.sql.relations import Aggregate, Filter, Join, JoinKind, Project, Relation, Window
+
+_MOST_KEPT = 0.4
+_WORTH_FILTERING = 256 * 2**10
+
+
+@dataclass(frozen=True)
+class KeyFilter:
+    small_key: Expr
+    large_key: Column
+
+    @staticmethod
+    def best(
+        small: Relation, large: Relation, pairs: list[tuple[Expr, Expr]]
+    ) -> "KeyFilter | None":
+        """On the most selective of the equalities, if that is expected to drop most rows."""
+        ours, theirs = estimate(small), estimate(large)
+        kept = {
+            KeyFilter(a, b): ours.distinct(a) / key_domain(theirs, b)
+            for a, b in pairs
+            if isinstance(b, Column)
+        }
+        best = min(kept, key=kept.__getitem__, default=None)
+        return best if best is not None and kept[best] <= _MOST_KEPT else None
+
+    def pays_inside(self, large: Relation) -> bool:
+        """Whether it can get below a step of the large side that holds or moves rows."""
+        return any(map(_is_costly, _path(large, self.large_key)[:-1]))
+
+    def source(self, large: Relation) -> Relation:
+        """The rows that it would filter there."""
+        return _path(large, self.large_key)[-1][0]
+
+    async def keys(self, context: Context, small: Relation, large: Relation) -> Relation | None:
+        """The small side's keys, for every task. None if they are too many to be worth sending."""
+        rows, (key,) = extended(small, [self.small_key])
+        keys = only(rows, [key])
+        if spread_of(small) == REPLICATED:
+            return clone(keys)
+        sizing = context.launcher.sizing
+        if not isinstance(small, Read) or small.exchange.rows is None:
+            return None
+        if not sizing.can_copy(estimate(keys).bytes, estimate(large).bytes):
+            return None
+        small.exchange.keep = True
+        if small.exchange.bytes <= max(_WORTH_FILTERING, 2 * estimate(keys).bytes):
+            rows, (key,) = extended(whole(small), [self.small_key])
+            return clone(only(rows, [key]))
+        return clone(whole(await context.launcher.hold(keys)))
+
+    def above(self, large: Relation, keys: Relation) -> Relation:
+        return _semi_join(large, self.large_key, keys)
+
+    def inside(self, large: Relation, keys: Relation) -> Relation:
+        *above, (below, key) = _path(large, self.large_key)
+        result = _semi_join(below, key, keys)
+        for node, _ in reversed(above):
+            result, below = _with_input(node, below, result), node
+        return result
+
+
+def _with_input(node: Relation, old: Relation, new: Relation) -> Relation:
+    return node.map_inputs(lambda below: new if below is old else below)
+
+
+def _semi_join(rows: Relation, key: Column, keys: Relation) -> Relation:
+    return Join(JoinKind.SEMI, rows, keys, Call(BOOL, "$eq", (key, keys.columns[0])))
+
+
+def _path(node: Relation, key: Column) -> list[tuple[Relation, Column]]:
+    """The nodes through which a filter on the key can go down, with the key's name above each."""
+    below: Relation | None = None
+    inner: Expr | None = key
+    match node:
+        case Filter() if not isinstance(node.input, ShardScan):
+            below = node.input
+        case Project():
+            below, inner = node.input, dict(node.items)[key]
+        case Aggregate():
+            below, inner = node.input, dict(node.keys).get(key)
+        case Window() if all(key in call.partition_by for _, call in node.calls):
+            below = node.input
+        case Join() if key in node.left.columns and node.kind not in (
+            JoinKind.RIGHT,
+            JoinKind.FULL,
+        ):
+            below = node.left
+        case Join() if key in node.right.columns and node.kind in (JoinKind.INNER, JoinKind.RIGHT):
+            below = node.right
+    if below is None or not isinstance(inner, Column):
+        return [(node, key)]
+    return [(node, key), *_path(below, inner)]
+
+
+def _is_costly(step: tuple[Relation, Column]) -> bool:
+    node, _ = step
+    smallest = min(estimate(below).bytes for below in node.inputs)
+    return isinstance(node, Aggregate | Window | Join) and smallest > _WORTH_FILTERING

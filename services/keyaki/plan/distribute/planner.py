@@ -1,0 +1,174 @@
+"""The walk up a plan, with the rules for every node but joins and aggregates."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate
+
+from keyaki.core.concurrency import all_or_none
+from keyaki.core.tables import WriteTarget
+from keyaki.plan.build import extended, fresh, only
+from keyaki.plan.distribute.aggregates import distribute_aggregate
+from keyaki.plan.distribute.joins import distribute_join
+from keyaki.plan.distribute.launcher import Launcher, planned_shuffle, whole
+from keyaki.plan.distribute.ranges import cut_by_range
+from keyaki.plan.distribute.runner import Outcome, Runner, Strategy
+from keyaki.plan.distribute.spread import SPLIT, spread_of
+from keyaki.plan.distribute.subqueries import resolve_subqueries, with_broadcast_inputs
+from keyaki.plan.estimates import estimate
+from keyaki.plan.inspect import has_subquery
+from keyaki.plan.nodes import Delivery, Merged, PartialTop, Read, Reuse, ShardScan, Top
+from keyaki.plan.prepare import Plan
+from keyaki.plan.rewrites.fold_constants import fold
+from keyaki.plan.rewrites.prune_shards import prune_scan
+from keyaki.sql.expressions import Column, Expr, WindowCall
+from keyaki.sql.relations import (
+    Aggregate,
+    Filter,
+    Join,
+    Project,
+    Recursive,
+    Relation,
+    Unary,
+    UnionAll,
+    Window,
+)
+
+
+async def execute(plan: Plan, runner: Runner, strategy: Strategy, target: WriteTarget) -> Outcome:
+    """Writes the rows to the target, except for a result that is small enough to come back."""
+    planner = Planner(plan, runner, strategy)
+    try:
+        fragment = await planner.distribute(plan.relation)
+        is_small = not strategy.caution and estimate(fragment).bytes <= strategy.result_limit
+        if target.is_result and is_small:
+            return Outcome(frame=(await planner.launcher.gather(fragment, stored=True)).frame)
+        return Outcome(shards=await planner.launcher.write(fragment, target))
+    finally:
+        planner.abandon()
+
+
+class Planner:
+    def __init__(self, plan: Plan, runner: Runner, strategy: Strategy) -> None:
+        self.launcher = Launcher(runner, strategy)
+        self.strategy = strategy
+        self._bodies = plan.bodies
+        self._reused: dict[Relation, asyncio.Task[Read]] = {}
+
+    async def distribute(self, node: Relation) -> Relation:
+        if isinstance(node, Filter) and has_subquery(node.condition):
+            resolved = await resolve_subqueries(self, node)
+            node = prune_scan(resolved.map_expressions(fold))
+        else:
+            node = await resolve_subqueries(self, node)
+        return only(await self._fragment(node), node.columns)
+
+    async def on_leaves(self, node: Relation) -> Relation:
+        return await self.launcher.settle(await self.distribute(node))
+
+    async def grouped(self, fragment: Relation, keys: Sequence[Expr]) -> Relation:
+        if not keys:
+            return whole(await self.launcher.hold(fragment), Delivery.GATHER)
+        partitions = self.launcher.sizing.partitions(estimate(fragment).bytes)
+        return planned_shuffle(fragment, list(dict.fromkeys(keys)), partitions)
+
+    def abandon(self) -> None:
+        for task in self._reused.values():
+            task.cancel()
+
+    async def _fragment(self, node: Relation) -> Relation:
+        match node:
+            case Join():
+                return await distribute_join(self, node)
+            case UnionAll():
+                return await self._union(node)
+            case Recursive():
+                return await with_broadcast_inputs(self, node)
+            case Reuse():
+                return await self._reuse(node)
+            case Top(keys=(), count=int(count)):
+                node = replace(node, input=_with_few_shards(node.input, count + node.offset))
+        if not isinstance(node, Unary):
+            return node
+        # A mixer can read nothing but what its children send.
+        place = self.on_leaves if has_subquery(*node.expressions) else self.distribute
+        node = replace(node, input=await place(node.input))
+        match node:
+            case Aggregate():
+                return await distribute_aggregate(self, node)
+            case Window():
+                return await self._window(node)
+            case Top() if spread_of(node.input).is_split:
+                return await self._top(node)
+        return node
+
+    async def _top(self, node: Top) -> Relation:
+        def cut(rows: Relation) -> Relation:
+            assert node.count is not None
+            return PartialTop(rows, node.keys, node.count + node.offset)
+
+        partial = node.input if node.count is None else cut(node.input)
+        size = estimate(partial).bytes
+        if self.launcher.sizing.is_mergeable(size):
+            merge = None if node.count is None else cut
+            return replace(node, input=Merged(partial.columns, partial, merge))
+        return replace(node, input=await self.grouped(partial, ()))
+
+    async def _window(self, node: Window) -> Relation:
+        """Finer partitions share the shuffle of coarser ones, so those go first."""
+        keys = [key for _, call in node.calls for key in call.partition_by]
+        rows, columns = extended(node.input, keys)
+        named = dict(zip(keys, columns, strict=True))
+        by_keys: dict[frozenset[Expr], list[tuple[Column, WindowCall]]] = {}
+        for column, call in node.calls:
+            call = replace(call, partition_by=tuple(named[key] for key in call.partition_by))
+            by_keys.setdefault(frozenset(call.partition_by), []).append((column, call))
+        # A window over all rows is last, so that the others still run in parallel.
+        for key_set in sorted(by_keys, key=lambda key_set: (not key_set, len(key_set))):
+            own = by_keys[key_set][0][1].partition_by
+            if not spread_of(rows).keeps_together(own):
+                ranged = (cut_by_range(rows, key) for key in own)
+                rows = next(filter(None, ranged), None) or await self.grouped(rows, own)
+            rows = Window(rows, tuple(by_keys[key_set]))
+        return rows
+
+    async def _union(self, node: UnionAll) -> Relation:
+        """Branches that any task can take a share of are fused. The others run first."""
+        branches = await all_or_none(map(self.on_leaves, node.branches))
+        unsplit = tuple(branch for branch in branches if not spread_of(branch).is_split)
+        if len(unsplit) == len(branches):
+            return replace(node, branches=unsplit)
+        parts = [branch for branch in branches if spread_of(branch).is_split]
+        if unsplit:
+            parts.append(UnionAll(tuple(map(fresh, node.output)), unsplit))
+
+        async def shareable(part: Relation) -> Relation:
+            return part if spread_of(part) == SPLIT else await self.launcher.hold(part)
+
+        return replace(node, branches=tuple(await all_or_none(map(shareable, parts))))
+
+    async def _reuse(self, node: Reuse) -> Relation:
+        if node.body not in self._reused:
+            self._reused[node.body] = asyncio.create_task(self._run_once(self._bodies[node.body]))
+        read = await asyncio.shield(self._reused[node.body])
+        places = dict(zip(read.output, read.picks, strict=True))
+        return replace(read, output=node.output, picks=tuple(places[c] for c in node.picks))
+
+    async def _run_once(self, body: Relation) -> Read:
+        rows = await self.on_leaves(body)
+        if not (isinstance(rows, Read) and rows.delivery is Delivery.BROADCAST):
+            rows = await self.launcher.hold(rows)
+        rows.exchange.keep = True
+        is_tiny = rows.exchange.bytes <= self.strategy.merge_limit / 16
+        return whole(rows) if is_tiny else rows
+
+
+def _with_few_shards(node: Relation, rows: int) -> Relation:
+    """For a LIMIT that any rows satisfy: only as many shards as hold that many."""
+    if isinstance(node, Project):
+        return replace(node, input=_with_few_shards(node.input, rows))
+    if not isinstance(node, ShardScan):
+        return node
+    before = accumulate((shard.rows for shard in node.shards), initial=0)
+    shards = (shard for shard, count in zip(node.shards, before, strict=False) if count < rows)
+    return replace(node, shards=tuple(shards))

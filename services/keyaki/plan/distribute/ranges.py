@@ -1,0 +1,114 @@
+"""Using shards that are already disjoint on a key, in place of a shuffle on it.
+
+Tables that were written in key order, as orders and their lines are, can be joined or grouped by
+giving each task one range of the key and the shards of each table that overlap it.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+from keyaki.core.stages import ScanInput
+from keyaki.core.tables import Shard
+from keyaki.core.types import Kind
+from keyaki.plan.bounds import are_disjoint, integer_bounds
+from keyaki.plan.distribute.spread import SPLIT, is_sound, spread_of
+from keyaki.plan.inspect import join_keys
+from keyaki.plan.nodes import ShardScan
+from keyaki.plan.text import scan_input
+from keyaki.sql.expressions import Column, Expr
+from keyaki.sql.relations import Aggregate, Join, JoinKind, Project, Relation, Unary
+
+
+def is_stored_in_order(relation: Relation, key: Expr) -> bool:
+    return any(_ordered_scans(relation, key))
+
+
+def cut_by_range(fragment: Relation, key: Expr) -> Relation | None:
+    """The fragment with each task taking a range of the key, if its shards allow that."""
+    if spread_of(fragment) != SPLIT:
+        return fragment if spread_of(fragment).places_in([key]) else None
+    for scan, column in _ordered_scans(fragment, key):
+        ranged = _with_range_key(fragment, scan, column)
+        if is_sound(ranged) and spread_of(ranged).places_in([key]):
+            return ranged
+    return None
+
+
+def _with_range_key(node: Relation, scan: ShardScan, column: Column) -> Relation:
+    if node is scan:
+        return replace(scan, range_key=column)
+    return node.map_inputs(lambda below: _with_range_key(below, scan, column))
+
+
+def _ordered_scans(node: Relation, key: Expr) -> Iterator[tuple[ShardScan, Column]]:
+    if not isinstance(key, Column) or key.type.kind is not Kind.INT64 or key not in node.columns:
+        return
+    match node:
+        case ShardScan():
+            if len(node.shards) > 1 and are_disjoint(node.shards, node.physical_name(key)):
+                yield node, key
+        case Project() | Aggregate():
+            items = node.items if isinstance(node, Project) else node.keys
+            yield from _ordered_scans(node.input, dict(items).get(key, key))
+        case Unary():
+            yield from _ordered_scans(node.input, key)
+        case Join():
+            pairs = join_keys(node) if node.kind is JoinKind.INNER else []
+            same = [key, *(e for pair in pairs if key in pair for e in (pair.left, pair.right))]
+            for side in node.inputs:
+                for candidate in dict.fromkeys(same):
+                    yield from _ordered_scans(side, candidate)
+
+
+def share_by_range(scans: dict[str, ShardScan], tasks: int) -> list[dict[str, ScanInput]]:
+    """Ranges that cover every value. The first also takes the NULLs."""
+    edges = [None, *_even_cuts(list(scans.values()), tasks), None]
+    return [
+        {name: _share(scan, low, end) for name, scan in scans.items()}
+        for low, end in pairwise(edges)
+    ]
+
+
+def _spans(scan: ShardScan) -> Iterator[tuple[Shard, int, int, bool]]:
+    """Each shard with its key's bounds, and whether the key may be NULL."""
+    assert scan.range_key is not None
+    name = scan.physical_name(scan.range_key)
+    for shard in scan.shards:
+        bounds = integer_bounds(shard, name)
+        assert bounds is not None, "disjoint shards have bounds"
+        yield shard, *bounds, shard.columns[name].nulls != 0
+
+
+def _even_cuts(scans: Sequence[ShardScan], tasks: int) -> list[int]:
+    """Values that part the rows evenly, if each shard's are uniform between its bounds."""
+    density_changes: Counter[int] = Counter()
+    for shard, low, high, _ in (span for scan in scans for span in _spans(scan)):
+        density = shard.rows * 2**80 // (high + 1 - low)  # Integers, since keys may be near 2^63.
+        density_changes.update({low: density, high + 1: -density})
+    each = sum(shard.rows for scan in scans for shard in scan.shards) * 2**80 // tasks
+    cuts: list[int] = []
+    density = before = 0
+    for start, end in pairwise(sorted(density_changes)):
+        density += density_changes[start]
+        after = before + density * (end - start)
+        while len(cuts) < tasks - 1 and (wanted := each * (len(cuts) + 1)) < after:
+            cuts.append(start + (wanted - before) // density)
+        before = after
+    return sorted(set(cuts))
+
+
+def _share(scan: ShardScan, start: int | None, end: int | None) -> ScanInput:
+    assert scan.range_key is not None
+    key = f"x{scan.output.index(scan.range_key)}"
+    shards: list[Shard] = []
+    takes_nulls = False
+    for shard, low, high, has_nulls in _spans(scan):
+        takes_nulls |= has_nulls and start is None
+        overlaps = (start is None or high >= start) and (end is None or low < end)
+        if overlaps or (has_nulls and start is None):
+            shards.append(shard)
+    limits = [f"{key} {op} {edge}" for op, edge in ((">=", start), ("<", end)) if edge is not None]
+    where = " AND ".join(limits) + (f" OR {key} IS NULL" if limits and takes_nulls else "")
+    return scan_input(scan, shards, where or None)

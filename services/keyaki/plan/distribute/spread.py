@@ -1,0 +1,183 @@
+"""How a fragment's rows lie across its stage's tasks, and whether its nodes can live with that.
+
+This is the one place that knows what each node needs. The planner asks it about candidates, and
+the launcher asks it again about every stage, so a missing exchange is an error and never an answer.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from keyaki.plan.inspect import (
+    can_replicate,
+    columns_of,
+    everything,
+    has_subquery,
+    is_volatile,
+    join_keys,
+    remembered,
+    subqueries,
+)
+from keyaki.plan.nodes import Delivery, Merged, PartialAggregate, PartialTop, Read, ShardScan, Top
+from keyaki.sql.expressions import Column, Expr
+from keyaki.sql.relations import (
+    Aggregate,
+    Join,
+    JoinKind,
+    Project,
+    Recursive,
+    Relation,
+    UnionAll,
+    Window,
+)
+
+# Aggregates whose result cannot depend on the order of their rows.
+_REPEATABLE = frozenset({"COUNT", "COUNTIF", "MIN", "MAX", "LOGICAL_AND", "LOGICAL_OR"})
+
+
+class Layout(Enum):
+    REPLICATED = auto()  # Any task can compute all the rows, and all get the same ones.
+    SINGLE = auto()  # One task must compute them.
+    SPLIT = auto()  # Each task has some.
+
+
+class Cut(Enum):
+    ANY = auto()
+    HASH = auto()
+    RANGE = auto()
+
+
+@dataclass(frozen=True)
+class Spread:
+    layout: Layout
+    cut: Cut = Cut.ANY
+    partitions: int = 0  # Of a HASH cut.
+    # Rows that agree on these keys are in the same task. Each key is a set of equal expressions.
+    keys: tuple[frozenset[Expr], ...] = ()
+
+    @property
+    def is_split(self) -> bool:
+        return self.layout is Layout.SPLIT
+
+    def keeps_together(self, keys: Iterable[Expr]) -> bool:
+        return not self.is_split or self.places_in(list(keys)) is not None
+
+    def places_in(self, keys: Sequence[Expr]) -> list[int] | None:
+        """Where each of this spread's keys is among the given ones, if all are."""
+        places = [next((i for i, k in enumerate(keys) if k in same), -1) for same in self.keys]
+        return places if places and -1 not in places else None
+
+
+REPLICATED, SINGLE, SPLIT = map(Spread, Layout)
+
+
+class Misplaced(Exception):
+    """A node would see only part of the rows that it needs together, or some rows twice."""
+
+
+def is_sound(relation: Relation) -> bool:
+    try:
+        spread_of(relation)
+    except Misplaced:
+        return False
+    return True
+
+
+@remembered
+def spread_of(node: Relation) -> Spread:
+    for subquery in subqueries(node.expressions):
+        _require_whole(subquery.relation)
+    spread = _spread(node)
+    if spread.layout is Layout.REPLICATED and not _is_repeatable(node):
+        return SINGLE
+    own = set(node.columns)
+    keys = tuple(frozenset(key for key in same if columns_of(key) <= own) for same in spread.keys)
+    return replace(spread, keys=keys if all(keys) else ())
+
+
+def _spread(node: Relation) -> Spread:
+    match node:
+        case ShardScan(range_key=Column() as key):
+            return Spread(Layout.SPLIT, Cut.RANGE, keys=(frozenset({key}),))
+        case ShardScan():
+            return SPLIT if len(node.shards) > 1 else SINGLE
+        case Read(delivery=Delivery.SHUFFLE, exchange=exchange):
+            keys = tuple(frozenset({key}) for key in exchange.keys)
+            return Spread(Layout.SPLIT, Cut.HASH, exchange.partitions, keys)
+        case Read():
+            return {Delivery.BROADCAST: REPLICATED, Delivery.GATHER: SINGLE}.get(
+                node.delivery, SPLIT
+            )
+        case Merged():
+            return SINGLE
+        case Recursive():
+            _require_whole(node)
+            return SINGLE
+        case Join():
+            return _join(node)
+        case UnionAll():
+            spreads = {spread_of(branch) for branch in node.branches}
+            _require(spreads == {SPLIT} or spreads <= {REPLICATED, SINGLE}, node)
+            return SINGLE if SINGLE in spreads else spreads.pop()
+    if not node.inputs:
+        return REPLICATED
+    below = spread_of(node.inputs[0])
+    match node:
+        case Project():
+            return _through(below, node.items)
+        case Aggregate():
+            is_whole = below.keeps_together(expr for _, expr in node.keys)
+            _require(is_whole or isinstance(node, PartialAggregate), node)
+            return _through(below, node.keys)
+        case Window():
+            _require(all(below.keeps_together(call.partition_by) for _, call in node.calls), node)
+        case Top():
+            _require(not below.is_split or isinstance(node, PartialTop), node)
+    return below
+
+
+def _through(spread: Spread, items: Sequence[tuple[Column, Expr]]) -> Spread:
+    renamed = (same | {c for c, expr in items if expr in same} for same in spread.keys)
+    return replace(spread, keys=tuple(renamed))
+
+
+def _join(node: Join) -> Spread:
+    left, right = spread_of(node.left), spread_of(node.right)
+    if not left.is_split and not right.is_split:
+        return REPLICATED if left == right == REPLICATED else SINGLE
+    pairs = join_keys(node)
+    if left.is_split and right.is_split:
+        _require((left.cut, left.partitions) == (right.cut, right.partitions), node)
+        _require(len(left.keys) == len(right.keys) > 0, node)
+        for ours, theirs in zip(left.keys, right.keys, strict=True):
+            _require(any(pair.left in ours and pair.right in theirs for pair in pairs), node)
+    else:
+        copied = 0 if right.is_split else 1
+        _require((left, right)[copied] == REPLICATED and can_replicate(node.kind)[copied], node)
+    # A side that is padded with NULLs no longer follows its keys.
+    spread = right if node.kind is JoinKind.RIGHT or not left.is_split else left
+    if node.kind is JoinKind.FULL:
+        return replace(spread, keys=())
+    if node.kind is not JoinKind.INNER:
+        return spread
+    equal = [{pair.left, pair.right} for pair in pairs]
+    keys = (same.union(*(both for both in equal if both & same)) for same in spread.keys)
+    return replace(spread, keys=tuple(keys))
+
+
+def _is_repeatable(node: Relation) -> bool:
+    if isinstance(node, Aggregate) and any(a.name not in _REPEATABLE for _, a in node.aggregates):
+        return False
+    exprs = node.expressions
+    return not (isinstance(node, Top | Window) or is_volatile(*exprs) or has_subquery(*exprs))
+
+
+def _require_whole(relation: Relation) -> None:
+    for node in everything(relation):
+        is_part = isinstance(node, Read) and node.delivery is not Delivery.BROADCAST
+        _require(not is_part and not isinstance(node, ShardScan), node)
+
+
+def _require(condition: bool, node: Relation) -> None:
+    if not condition:
+        raise Misplaced(f"{type(node).__name__} lacks an exchange")

@@ -1,0 +1,102 @@
+"""Subqueries that no rewrite turned into joins.
+
+An uncorrelated scalar runs first and becomes a constant, which can then skip shards. Any other
+stays in its fragment, over broadcast copies of the tables that it reads.
+"""
+
+from dataclasses import replace
+
+from keyaki.core.concurrency import all_or_none
+from keyaki.core.errors import QueryError
+from keyaki.core.frames import decode_frame
+from keyaki.core.types import BOOL, Type
+from keyaki.plan.build import error, map_subqueries
+from keyaki.plan.constants import LITERAL_KINDS
+from keyaki.plan.distribute.context import Context
+from keyaki.plan.distribute.launcher import whole
+from keyaki.plan.inspect import (
+    has_volatile,
+    is_inside_recursion,
+    outer_columns,
+    reads_tables,
+    subqueries,
+)
+from keyaki.plan.nodes import Delivery, Read, Top
+from keyaki.plan.rewrites.listify_subqueries import TOO_MANY_ROWS
+from keyaki.sql.expressions import Expr, Literal, Subquery, SubqueryKind
+from keyaki.sql.relations import Relation
+
+_LONGEST_CONSTANT = 4096
+
+
+async def resolve_subqueries(context: Context, node: Relation) -> Relation:
+    found = {subquery.relation: subquery for subquery in subqueries(node.expressions)}
+    if not found:
+        return node
+    results = await all_or_none(_resolve(context, subquery) for subquery in found.values())
+    resolved = dict(zip(found, results, strict=True))
+
+    def substituted(subquery: Subquery) -> Expr:
+        result = resolved[subquery.relation]
+        return result if isinstance(result, Expr) else replace(subquery, relation=result)
+
+    return map_subqueries(node, substituted)
+
+
+async def with_broadcast_tables(context: Context, node: Relation) -> Relation:
+    """The same relation, with each largest part that can run by itself replaced by its rows."""
+    if not _needs_stage(node):
+        return node
+    if _stands_alone(node):
+        return await _broadcast(context, node)
+    return await with_broadcast_inputs(context, await resolve_subqueries(context, node))
+
+
+async def with_broadcast_inputs(context: Context, node: Relation) -> Relation:
+    inputs = iter(await all_or_none(with_broadcast_tables(context, below) for below in node.inputs))
+    return node.map_inputs(lambda _: next(inputs))
+
+
+def _needs_stage(node: Relation) -> bool:
+    # Every task must see the same random numbers, if they do not depend on its rows.
+    return reads_tables(node) or (has_volatile(node) and _stands_alone(node))
+
+
+def _stands_alone(node: Relation) -> bool:
+    return not outer_columns(node) and not is_inside_recursion(node)
+
+
+async def _broadcast(context: Context, node: Relation) -> Relation:
+    rows = await context.on_leaves(node)
+    has_run = isinstance(rows, Read) and rows.exchange.rows is not None
+    read = whole(rows if has_run and isinstance(rows, Read) else await context.launcher.hold(rows))
+    read.exchange.keep = True
+    return read
+
+
+async def _resolve(context: Context, subquery: Subquery) -> Expr | Relation:
+    relation = subquery.relation
+    if (
+        subquery.kind is SubqueryKind.IN
+        or not _needs_stage(relation)
+        or not _stands_alone(relation)
+    ):
+        return await with_broadcast_tables(context, relation)
+    is_scalar = subquery.kind is SubqueryKind.SCALAR
+    enough = Top(relation, (), 2 if is_scalar else 1)
+    try:
+        if subquery.type.kind not in LITERAL_KINDS:
+            return await _broadcast(context, enough)
+        exchange = await context.launcher.gather(await context.distribute(enough))
+    except QueryError as failure:
+        return error(failure.message, subquery.type)  # Unless no row asks, as in an untaken IF.
+    if exchange.frame is None or len(exchange.frame) > _LONGEST_CONSTANT:
+        return Read.of(exchange, Delivery.BROADCAST)
+    values = decode_frame(exchange.frame).column(0).to_pylist()
+    return _only_value(values, subquery.type) if is_scalar else Literal(BOOL, bool(values))
+
+
+def _only_value(values: list[object], type_: Type) -> Expr:
+    if len(values) > 1:
+        return error(TOO_MANY_ROWS, type_)
+    return Literal(type_, values[0] if values else None)

@@ -1,0 +1,165 @@
+"""Dividing a stage's inputs among tasks, and placing those on leaves."""
+
+import math
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from hashlib import blake2b
+
+from keyaki.core.stages import NO_ROWS, Piece, ScanInput, Task
+from keyaki.core.tables import Shard
+from keyaki.plan.distribute.ranges import share_by_range
+from keyaki.plan.distribute.runner import Leaf
+from keyaki.plan.distribute.spread import Cut, is_sound, spread_of
+from keyaki.plan.nodes import Delivery, Held, Read
+from keyaki.plan.text import Statement, scan_input
+from keyaki.sql.relations import Relation
+
+# A leaf may get this much more than its share of rows before a shard goes to its second choice.
+_IMBALANCE = 1.03
+_SKEW = 1.4
+
+
+@dataclass
+class _Share:
+    leaf: str
+    scans: dict[str, ScanInput] = field(default_factory=dict)
+    shards: defaultdict[str, list[Shard]] = field(default_factory=lambda: defaultdict(list))
+    held: defaultdict[str, list[Held]] = field(default_factory=lambda: defaultdict(list))
+    rows: int = 0
+
+
+class TaskMaker:
+    def __init__(self, leaves: Sequence[Leaf], hot_partition: int) -> None:
+        self._leaves = leaves
+        self._hot_partition = hot_partition
+        # Partition p is read by slot p, in every stage, so a leaf's own rows tend to stay with it.
+        self.slots = [leaf.address for leaf in leaves for _ in range(leaf.slots)]
+
+    def make(
+        self, fragment: Relation, statement: Statement, rounds: int, partitions: Iterable[int]
+    ) -> tuple[Task, ...]:
+        """`rounds` is the number of tasks for each slot, where the fragment leaves that open."""
+        spread = spread_of(fragment)
+        if not spread.is_split:
+            shares = [self._single(statement)]
+        elif spread.cut is Cut.HASH:
+            shares = self._by_partition(fragment, statement, partitions)
+        elif spread.cut is Cut.RANGE:
+            ranges = share_by_range(statement.scans, rounds * len(self.slots))
+            step = len(self.slots) / len(ranges)
+            shares = [_Share(self.slots[int(i * step)], scans) for i, scans in enumerate(ranges)]
+        else:
+            shares = self._by_size(statement, rounds)
+        return tuple(_task(index, share, statement) for index, share in enumerate(shares))
+
+    def _single(self, statement: Statement) -> _Share:
+        """On the leaf that has most of the input. Without any, a statement always has the same."""
+        at_hand: Counter[str] = Counter()
+        for held in (h for read in statement.reads.values() for h in read.exchange.held):
+            at_hand[held.piece.leaf] += held.bytes
+        for shard in (shard for scan in statement.scans.values() for shard in scan.shards):
+            at_hand[self._choices(shard)[0]] += shard.size
+        anywhere = self.slots[zlib.crc32(statement.sql.encode()) % len(self.slots)]
+        share = _Share(max(at_hand, key=at_hand.__getitem__, default=anywhere))
+        share.shards.update({name: list(scan.shards) for name, scan in statement.scans.items()})
+        return share
+
+    def _choices(self, shard: Shard) -> list[str]:
+        """Rendezvous hashing: a shard prefers the same leaves, and their caches, as others come."""
+
+        def weight(leaf: str) -> bytes:
+            return blake2b(f"{leaf} {shard.key}".encode(), digest_size=8).digest()
+
+        return sorted((leaf.address for leaf in self._leaves), key=weight)
+
+    def _by_size(self, statement: Statement, rounds: int) -> list[_Share]:
+        shares = {
+            leaf.address: [_Share(leaf.address) for _ in range(leaf.slots * rounds)]
+            for leaf in self._leaves
+        }
+        shards = [(name, s) for name, scan in statement.scans.items() for s in scan.shards]
+        each_slot = _IMBALANCE * sum(shard.rows for _, shard in shards) / len(self.slots)
+        room = {leaf.address: each_slot * leaf.slots for leaf in self._leaves}
+        for name, shard in sorted(shards, key=lambda pair: -pair[1].rows):
+            fitting = (leaf for leaf in self._choices(shard) if room[leaf] >= shard.rows)
+            leaf = next(fitting, None) or max(room, key=room.__getitem__)
+            room[leaf] -= shard.rows
+            _emptiest(shares[leaf], shard.rows).shards[name].append(shard)
+        for name, read in statement.reads.items():
+            for held in read.exchange.held if read.delivery is Delivery.SHARE else ():
+                _emptiest(shares[held.piece.leaf], held.rows).held[name].append(held)
+        every = [share for own in shares.values() for share in own]
+        return [share for share in every if share.rows] or every[:1]
+
+    def _by_partition(
+        self, fragment: Relation, statement: Statement, partitions: Iterable[int]
+    ) -> list[_Share]:
+        shares = {p: _Share(self.slots[p % len(self.slots)]) for p in partitions}
+        for name, read in statement.reads.items():
+            for held in read.exchange.held if read.delivery is Delivery.SHUFFLE else ():
+                if held.piece.partition in shares:
+                    shares[held.piece.partition].held[name].append(held)
+        sizes = sorted(sum(map(_size, share.held.values())) for share in shares.values())
+        usual = max(sizes[(len(sizes) - 1) // 2], self._hot_partition / 2, 1)
+        result: list[_Share] = []
+        for share in shares.values():
+            name, pieces = max(share.held.items(), key=lambda item: _size(item[1]))
+            is_hot = _size(pieces) > max(_SKEW * usual, self._hot_partition)
+            if is_hot and _is_divisible(fragment, statement.reads[name]):
+                result += _divided(share, name, usual)
+            else:
+                result.append(share)
+        return result
+
+
+def _size(pieces: Iterable[Held]) -> int:
+    return sum(held.bytes for held in pieces)
+
+
+def _emptiest(shares: Sequence[_Share], rows: int) -> _Share:
+    share = min(shares, key=lambda share: share.rows)
+    share.rows += rows
+    return share
+
+
+def _is_divisible(fragment: Relation, hot: Read) -> bool:
+    """Whether a partition of one input may be divided, each part meeting all of the others'."""
+
+    def divided(node: Relation) -> Relation:
+        if isinstance(node, Read) and node.delivery is Delivery.SHUFFLE:
+            return replace(node, delivery=Delivery.SHARE if node is hot else Delivery.BROADCAST)
+        return node.map_inputs(divided)
+
+    return is_sound(divided(fragment))
+
+
+def _divided(share: _Share, name: str, size: float) -> list[_Share]:
+    """A hot key's rows stay on the leaves that hold them, and their partners are sent there."""
+    parts: list[_Share] = []
+    for leaf in dict.fromkeys(held.piece.leaf for held in share.held[name]):
+        pieces = [held for held in share.held[name] if held.piece.leaf == leaf]
+        count = min(len(pieces), math.ceil(_size(pieces) / size))
+        for i in range(count):
+            parts.append(_Share(leaf))
+            parts[-1].held.update({**share.held, name: pieces[i::count]})
+    return parts
+
+
+def _task(index: int, share: _Share, statement: Statement) -> Task:
+    scans = {name: scan_input(scan, share.shards[name]) for name, scan in statement.scans.items()}
+    exchanges: dict[str, tuple[Piece, ...]] = {}
+    for name, read in statement.reads.items():
+        if read.exchange.held:
+            is_whole = read.delivery in (Delivery.BROADCAST, Delivery.GATHER)
+            own = read.exchange.held if is_whole else share.held[name]
+            pieces = tuple(held.piece for held in own if held.rows)
+            exchanges[name] = pieces or (_schema_of(read, share.leaf),)
+    return Task(index, share.leaf, scans | share.scans, exchanges)
+
+
+def _schema_of(read: Read, leaf: str) -> Piece:
+    pieces = [held.piece for held in read.exchange.held]
+    near = next((piece for piece in pieces if piece.leaf == leaf), pieces[0])
+    return Piece(near.leaf, near.stage, near.task, NO_ROWS)

@@ -1,0 +1,270 @@
+"""How many rows, and how many bytes, a relation is likely to have.
+
+Estimates order joins and pick first plans. No answer depends on one, and a stage that has run
+replaces its estimate with what it saw. There are no histograms: values are taken to be uniform
+between their bounds, and columns independent.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from keyaki.core.types import Kind, Type
+from keyaki.plan.bounds import are_disjoint, as_bound, leaf_paths, stored_path
+from keyaki.plan.inspect import MONOTONE, conjuncts, join_keys, remembered
+from keyaki.plan.nodes import Merged, Read, Reuse, ShardScan, Top
+from keyaki.sql.expressions import Call, Column, Expr, GetField, Literal
+from keyaki.sql.relations import (
+    Aggregate,
+    Filter,
+    Join,
+    JoinKind,
+    Project,
+    Recursive,
+    Relation,
+    UnionAll,
+    Unnest,
+    Values,
+)
+
+_SAMPLED_SHARDS = 64
+_ARRAY_LENGTH = 5
+_UNKNOWN_SELECTIVITY = 0.3
+_PATTERN_SELECTIVITY = 0.1
+# Nothing is known of aggregates' values. Hoping for few rows gets them counted before use.
+_HAVING_SELECTIVITY = 0.05
+_CALENDAR_PARTS = ("$extract", "FORMAT_DATE", "FORMAT_DATETIME", "FORMAT_TIMESTAMP")
+_RANGE_OPERATORS = {"$lt": 1, "$le": 1, "$gt": 0, "$ge": 0}  # The end of the range that each sets.
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What is known of one column's values."""
+
+    width: float
+    distinct: float = math.inf
+    low: float | None = None
+    high: float | None = None
+    origin: ShardScan | None = None
+    path: str = ""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    rows: float
+    columns: Mapping[Column, Profile]
+
+    @property
+    def bytes(self) -> float:
+        return self.rows * max(1.0, sum(profile.width for profile in self.columns.values()))
+
+    def profile(self, expr: Expr) -> Profile:
+        if isinstance(expr, Column) and expr in self.columns:
+            return self.columns[expr]
+        if isinstance(expr, GetField):
+            parent = self.profile(expr.struct)
+            if parent.origin is not None:
+                return _stored(parent.origin, f"{parent.path}.{expr.key}", expr.type)
+        if isinstance(expr, Call) and expr.name == "$cast":
+            return Profile(_width(expr.type), self.profile(expr.args[0]).distinct)
+        if isinstance(expr, Column):
+            return Profile(_width(expr.type))
+        if expr.type.kind is Kind.BOOL:
+            return Profile(1, 2)
+        distinct = math.prod(self.profile(child).distinct for child in expr.children)
+        return Profile(_width(expr.type), min(distinct, _most_values(expr)))
+
+    def distinct(self, *exprs: Expr) -> float:
+        return max(1.0, min(self.rows, math.prod(self.profile(e).distinct for e in exprs)))
+
+
+def _most_values(expr: Expr) -> float:
+    """For functions that people group by, how many values they tend to have whatever the input."""
+    match expr:
+        case Call(name="MOD", args=(_, Literal(value=int(divisor)))):
+            return abs(divisor)
+        case Call(name="SUBSTR" | "LEFT", args=(*_, Literal(value=1 | 2 | 3 as length))):
+            return 30.0**length
+        case Call(name=name) if name in MONOTONE or name in _CALENDAR_PARTS:
+            return 5000
+    return math.inf
+
+
+@remembered
+def estimate(node: Relation) -> Estimate:
+    match node:
+        case ShardScan():
+            fields = zip(node.output, node.physical, node.reads, strict=True)
+            profiles = {column: _stored(node, name, type_) for column, name, type_ in fields}
+            return Estimate(sum(shard.rows for shard in node.shards), profiles)
+        case Read(exchange=exchange):
+            rows, whole = exchange.rows, estimate(exchange.producer)
+            return _renamed(whole if rows is None else replace(whole, rows=rows), node, node.picks)
+        case Reuse():
+            return _renamed(estimate(node.body), node, node.picks)
+        case Merged():
+            return estimate(node.partial)
+        case Join():
+            return _join(node)
+        case UnionAll():
+            first = _renamed(estimate(node.branches[0]), node, node.branches[0].columns)
+            profiles = {c: Profile(p.width, p.distinct * 2) for c, p in first.columns.items()}
+            return Estimate(sum(estimate(branch).rows for branch in node.branches), profiles)
+        case Values():
+            return _plain(node, len(node.rows))
+        case Recursive():
+            return _plain(node, estimate(node.base).rows * 10)
+    return _unary(node, estimate(node.inputs[0])) if node.inputs else _plain(node, 100)
+
+
+def _unary(node: Relation, below: Estimate) -> Estimate:
+    rows, profiles = below.rows, {column: below.profile(column) for column in node.columns}
+    match node:
+        case Filter(input=Aggregate()):
+            rows = max(1, rows * _HAVING_SELECTIVITY)
+        case Filter():
+            rows = max(min(rows, 1), rows * selectivity(node.condition, below))
+        case Project():
+            profiles = {column: below.profile(expr) for column, expr in node.items}
+        case Aggregate():
+            rows = below.distinct(*(expr for _, expr in node.keys))
+            profiles |= {column: below.profile(expr) for column, expr in node.keys}
+        case Top(count=int(count)):
+            rows = min(rows, count)
+        case Unnest():
+            rows *= _array_length(node.array) * selectivity(node.condition, below)
+            array = below.profile(node.array)
+            profiles[node.element] = replace(array, width=_width(node.element.type))
+    return Estimate(rows, profiles)
+
+
+def _array_length(array: Expr) -> float:
+    match array:
+        case Call(name="$array"):
+            return len(array.args)
+        case Call(name="GENERATE_ARRAY", args=(Literal(value=int(a)), Literal(value=int(b)), *_)):
+            return abs(b - a) + 1
+    return _ARRAY_LENGTH
+
+
+def _plain(node: Relation, rows: float) -> Estimate:
+    return Estimate(rows, {column: Profile(_width(column.type)) for column in node.columns})
+
+
+def _renamed(source: Estimate, node: Relation, picks: Sequence[Column]) -> Estimate:
+    return Estimate(source.rows, dict(zip(node.columns, map(source.profile, picks), strict=True)))
+
+
+def _join(node: Join) -> Estimate:
+    left, right = estimate(node.left), estimate(node.right)
+    keys = [(pair.left, pair.right) for pair in join_keys(node)]
+    others = len(conjuncts(node.condition)) - len(keys)
+    matches = joined_rows(left, right, keys) * _UNKNOWN_SELECTIVITY ** min(others, 2)
+    if node.kind in (JoinKind.SEMI, JoinKind.ANTI):
+        present = [min(1, right.distinct(r) / key_domain(left, a)) for a, r in keys] or [0.5]
+        share = min(present) if node.kind is JoinKind.SEMI else max(0.3, 1 - min(present))
+        return replace(left, rows=left.rows * share)
+    kept = {JoinKind.LEFT: left.rows, JoinKind.RIGHT: right.rows}.get(node.kind, 0)
+    if node.kind is JoinKind.FULL:
+        kept = max(left.rows, right.rows)
+    return Estimate(max(matches, kept), {**left.columns, **right.columns})
+
+
+def key_domain(side: Estimate, key: Expr) -> float:
+    """The number of values that a key is drawn from, whatever filters have left of them."""
+    distinct = side.profile(key).distinct
+    return max(1.0, side.rows if math.isinf(distinct) else distinct)
+
+
+def joined_rows(left: Estimate, right: Estimate, keys: Iterable[tuple[Expr, Expr]]) -> float:
+    # Several keys between the same two tables are one composite key, with at most as many values
+    # as the smaller table has rows.
+    domains: dict[tuple[ShardScan | None, ...], list[float]] = {}
+    for a, b in keys:
+        tables = (left.profile(a).origin, right.profile(b).origin)
+        domains.setdefault(tables, []).append(max(key_domain(left, a), key_domain(right, b)))
+    rows = left.rows * right.rows
+    for scans, sizes in domains.items():
+        table_rows = (estimate(scan).rows for scan in scans if scan is not None)
+        smaller = min(table_rows, default=min(left.rows, right.rows))
+        rows /= max(*sizes, min(math.prod(sizes), smaller))
+    return max(rows, min(left.rows, right.rows, 1))
+
+
+def selectivity(condition: Expr, rows: Estimate) -> float:
+    share = 1.0
+    ranges: dict[Expr, list[float]] = {}  # Both ends of a range must be judged together.
+    for part in conjuncts(condition):
+        ends = _range_ends(part, rows)
+        for expr, end, place in ends:
+            span = ranges.setdefault(expr, [0.0, 1.0])
+            span[end] = (max, min)[end](span[end], place)
+        if not ends:
+            share *= _share(part, rows)
+    return share * math.prod(max(high - low, 0.001) for low, high in ranges.values())
+
+
+def _range_ends(condition: Expr, rows: Estimate) -> list[tuple[Expr, int, float]]:
+    """For a comparison with constants: which ends it sets, at what fraction of all values."""
+    match condition:
+        case Call(name="$between", args=(expr, Literal() as low, Literal() as high)):
+            limits = [(0, low), (1, high)]
+        case Call(name=name, args=(expr, Literal() as limit)) if name in _RANGE_OPERATORS:
+            limits = [(_RANGE_OPERATORS[name], limit)]
+        case _:
+            return []
+    profile, ends = rows.profile(expr), []
+    for end, literal in limits:
+        value = as_bound(literal)
+        if profile.low is None or profile.high is None or not isinstance(value, int | float):
+            return []
+        ends.append((expr, end, (value - profile.low) / (profile.high - profile.low or 1)))
+    return ends
+
+
+def _share(condition: Expr, rows: Estimate) -> float:
+    match condition:
+        case Call(name="$or"):
+            return 1 - math.prod(1 - selectivity(arg, rows) for arg in condition.args)
+        case Call(name="$not", args=(inner,)):
+            return max(0.1, 1 - selectivity(inner, rows))
+        case Call(name="$eq" | "$in" | "$ne", args=(first, *others)):
+            distinct = max(rows.profile(arg).distinct for arg in condition.args)
+            if math.isinf(distinct) or not (stored_path(first) or stored_path(others[0])):
+                distinct = min(distinct, 20)
+            share = min(1, len(others) / max(distinct, 1))
+            return max(0.1, 1 - share) if condition.name == "$ne" else share
+        case Call(name="$like" | "$is_null" | "STARTS_WITH" | "ENDS_WITH" | "REGEXP_CONTAINS"):
+            return _PATTERN_SELECTIVITY
+    return _UNKNOWN_SELECTIVITY
+
+
+def _stored(scan: ShardScan, path: str, type_: Type) -> Profile:
+    """A profile from the statistics of a sample of shards, the last among them."""
+    shards = scan.shards[:: -max(1, len(scan.shards) // _SAMPLED_SHARDS)]
+    rows = sum(shard.rows for shard in shards)
+    leaves = list(leaf_paths(path, type_))
+    size = sum(s.columns[leaf].bytes for s in shards for leaf in leaves if leaf in s.columns)
+    width = size / rows if size and type_.kind is not Kind.NUMERIC else _width(type_)
+    stats = [shard.columns[path] for shard in shards if path in shard.columns]
+    counts = [s.distinct for s in stats if s.distinct is not None]
+    distinct = float(max(counts, default=math.inf))
+    if counts and (sum(counts) > rows / 2 or are_disjoint(shards, path)):
+        distinct = sum(counts) * len(scan.shards) / len(shards)
+    lows = [s.low for s in stats if isinstance(s.low, int | float)]
+    highs = [s.high for s in stats if isinstance(s.high, int | float)]
+    if not lows or not highs:
+        return Profile(width, distinct, origin=scan, path=path)
+    if type_.kind in (Kind.INT64, Kind.DATE, Kind.BOOL):
+        distinct = min(distinct, max(highs) - min(lows) + 1)
+    return Profile(width, distinct, min(lows), max(highs), scan, path)
+
+
+def _width(type_: Type) -> float:
+    if type_.kind is Kind.ARRAY:
+        return _ARRAY_LENGTH * _width(type_.element)
+    if type_.kind is Kind.STRUCT:
+        return sum(_width(member.type) for member in type_.members)
+    if type_.kind is Kind.NUMERIC:
+        return 8 if type_.precision <= 18 else 16
+    return 24 if type_.kind in (Kind.STRING, Kind.BYTES, Kind.JSON) else 8

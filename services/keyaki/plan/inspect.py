@@ -1,0 +1,200 @@
+"""Questions about trees."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import wraps
+from typing import NamedTuple, TypeVar
+
+from keyaki.plan.nodes import Lambda, ListAggregate, Read, Reuse, ShardScan
+from keyaki.sql import functions
+from keyaki.sql.expressions import TRUE, Call, Column, Expr, Subquery, SubqueryKind
+from keyaki.sql.relations import (
+    Join,
+    JoinKind,
+    LastRound,
+    Recursive,
+    Relation,
+    Scan,
+    Shared,
+    Unnest,
+)
+
+_Answer = TypeVar("_Answer")
+
+
+def remembered(ask: Callable[[Relation], _Answer]) -> Callable[[Relation], _Answer]:
+    """Asks once for each node, so that a question about a tree costs one visit to each."""
+    key = f"_{ask.__name__}"
+
+    @wraps(ask)
+    def recall(relation: Relation) -> _Answer:
+        notes: dict[str, _Answer] = relation.__dict__
+        if key not in notes:
+            notes[key] = ask(relation)
+        return notes[key]
+
+    return recall
+
+
+def conjuncts(condition: Expr) -> list[Expr]:
+    return [part for part in _operands("$and", condition) if part != TRUE]
+
+
+def disjuncts(condition: Expr) -> list[Expr]:
+    return list(_operands("$or", condition))
+
+
+def _operands(operator: str, expr: Expr) -> Iterator[Expr]:
+    if isinstance(expr, Call) and expr.name == operator:
+        for arg in expr.args:
+            yield from _operands(operator, arg)
+    else:
+        yield expr
+
+
+def subqueries(exprs: Iterable[Expr]) -> Iterator[Subquery]:
+    return (node for expr in exprs for node in expr.walk() if isinstance(node, Subquery))
+
+
+def has_subquery(*exprs: Expr) -> bool:
+    return any(subqueries(exprs))
+
+
+def everything(relation: Relation) -> Iterator[Relation]:
+    """Every node of a tree, those in its subqueries included."""
+    for node in relation.walk():
+        yield node
+        for subquery in subqueries(node.expressions):
+            yield from everything(subquery.relation)
+
+
+def columns_of(*exprs: Expr) -> set[Column]:
+    """The columns that expressions take from outside themselves."""
+    used: set[Column] = set()
+    parameters: set[Column] = set()
+    for expr in exprs:
+        for node in expr.walk():
+            if isinstance(node, Column):
+                used.add(node)
+            elif isinstance(node, Lambda):
+                parameters.update(node.parameters)
+            elif isinstance(node, Subquery):
+                used |= outer_columns(node.relation)
+    return used - parameters
+
+
+@remembered
+def outer_columns(relation: Relation) -> frozenset[Column]:
+    """The columns by which a subquery's relation is correlated."""
+    if isinstance(relation, Shared):
+        return outer_columns(relation.body)
+    used = columns_of(*relation.expressions)
+    if isinstance(relation, Unnest):
+        used -= set(relation.columns)
+    for below in relation.inputs:
+        used -= set(below.columns)
+    return frozenset(used).union(*map(outer_columns, relation.inputs))
+
+
+def reads_tables(relation: Relation) -> bool:
+    return any(isinstance(node, Scan | ShardScan | Reuse | Read) for node in everything(relation))
+
+
+def is_inside_recursion(relation: Relation) -> bool:
+    """Whether it reads the last round of a recursion that is not itself part of it."""
+    nodes = list(everything(relation))
+    rounds = {node.id for node in nodes if isinstance(node, LastRound)}
+    return bool(rounds - {node.id for node in nodes if isinstance(node, Recursive)})
+
+
+def is_volatile(*exprs: Expr) -> bool:
+    """Whether two evaluations over the same row may differ."""
+    for expr in exprs:
+        for node in expr.walk():
+            if isinstance(node, Call) and functions.is_volatile(node.name):
+                return True
+            if isinstance(node, Subquery) and has_volatile(node.relation):
+                return True
+    return False
+
+
+@remembered
+def has_volatile(relation: Relation) -> bool:
+    return is_volatile(*relation.expressions) or any(map(has_volatile, relation.inputs))
+
+
+# Functions that keep the order of their first argument. Each maps a shard's bounds to bounds.
+MONOTONE = frozenset(
+    {"DATE", "DATETIME", "TIMESTAMP", "DATE_TRUNC", "DATETIME_TRUNC", "TIMESTAMP_TRUNC"}
+)
+
+
+def may_fail(expr: Expr) -> bool:
+    """Whether some row could make this an error, so that it must not see rows it wasn't given."""
+    for node in expr.walk():
+        match node:
+            # These fail only at the ends of the calendar, and partition filters are made of them.
+            case Call(name=name, args=(first, *_)) if name in MONOTONE and first.type.is_calendar:
+                continue
+            case Call() if functions.may_fail(node):
+                return True
+            case ListAggregate():
+                return True
+            case Subquery(kind=kind) if outer_columns(node.relation):
+                inner = (e for below in node.relation.walk() for e in below.expressions)
+                if kind is SubqueryKind.SCALAR or any(map(may_fail, inner)):
+                    return True
+    return False
+
+
+def split_guarded(
+    conditions: Iterable[Expr], can_move: Callable[[Expr], bool]
+) -> tuple[list[Expr], list[Expr]]:
+    """Conjuncts that can run earlier, and the rest. None that may fail overtakes its guard."""
+    moved: list[Expr] = []
+    stayed: list[Expr] = []
+    for condition in conditions:
+        moves = can_move(condition) and not (stayed and may_fail(condition))
+        (moved if moves else stayed).append(condition)
+    return moved, stayed
+
+
+class KeyPair(NamedTuple):
+    left: Expr
+    right: Expr
+    operator: str  # "$eq", or "$not_distinct" under which NULLs match.
+
+
+def key_pair(condition: Expr, left: set[Column], right: set[Column]) -> KeyPair | None:
+    """The two sides of an equality that can be hashed, each over one set of columns."""
+    if not isinstance(condition, Call) or condition.name not in ("$eq", "$not_distinct"):
+        return None
+    first, second = condition.args
+    if first.type.logical() != second.type.logical():
+        return None
+    if is_volatile(condition) or has_subquery(condition):
+        return None
+    for a, b in ((first, second), (second, first)):
+        in_a, in_b = columns_of(a), columns_of(b)
+        if in_a and in_b and in_a <= left and in_b <= right:
+            return KeyPair(a, b, condition.name)
+    return None
+
+
+def join_keys(join: Join) -> list[KeyPair]:
+    left, right = set(join.left.columns), set(join.right.columns)
+    pairs = (key_pair(condition, left, right) for condition in conjuncts(join.condition))
+    return [pair for pair in pairs if pair is not None]
+
+
+def drops_unmatched(kind: JoinKind) -> tuple[bool, bool]:
+    """For the left and the right side: whether a row without a partner has no effect."""
+    left = kind in (JoinKind.INNER, JoinKind.RIGHT, JoinKind.SEMI)
+    return left, kind not in (JoinKind.RIGHT, JoinKind.FULL)
+
+
+def can_replicate(kind: JoinKind) -> tuple[bool, bool]:
+    """For the left and the right side: whether it may be copied to meet parts of the other.
+
+    A side whose rows are judged by whether they have any partner at all may not.
+    """
+    return kind in (JoinKind.INNER, JoinKind.RIGHT), drops_unmatched(kind)[1]

@@ -1,0 +1,161 @@
+"""The nodes that only the planner makes, beside those of `keyaki.sql`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import NamedTuple, Self
+
+from keyaki.core.stages import Piece
+from keyaki.core.tables import Shard, Snapshot
+from keyaki.core.types import Type
+from keyaki.sql.expressions import AggregateCall, Column, Expr, SortKey
+from keyaki.sql.relations import Aggregate, Change, Relation, Source, Unary
+
+
+@dataclass(frozen=True, slots=True)
+class Native(Expr):
+    """DuckDB text of the planner's own, with `{0}`, `{1}`, ... for the arguments."""
+
+    template: str
+    args: tuple[Expr, ...]
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.args
+
+    def map(self, change: Change) -> Self:
+        return replace(self, args=tuple(map(change, self.args)))
+
+
+@dataclass(frozen=True, slots=True)
+class Lambda(Expr):
+    """The argument of a list function. DuckDB allows no subquery in its body."""
+
+    parameters: tuple[Column, ...]
+    body: Expr
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return (self.body,)
+
+    def map(self, change: Change) -> Self:
+        return replace(self, body=change(self.body))
+
+
+@dataclass(frozen=True, slots=True)
+class ListAggregate(Expr):
+    """An aggregate over the elements of `values`, which take the place of its first argument."""
+
+    call: AggregateCall
+    values: Expr
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return (self.values,)
+
+    def map(self, change: Change) -> Self:
+        return replace(self, values=change(self.values))
+
+
+@dataclass(frozen=True, eq=False)
+class Top(Unary):
+    """ORDER BY and LIMIT in one. Without a count, it is only ever the last step of a query."""
+
+    keys: tuple[SortKey, ...]
+    count: int | None = None
+    offset: int = 0
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return tuple(key.expr for key in self.keys)
+
+    def map_expressions(self, change: Change) -> Self:
+        return replace(self, keys=tuple(key.map(change) for key in self.keys))
+
+
+@dataclass(frozen=True, eq=False)
+class PartialTop(Top):
+    """The first rows of one task's share. A later `Top` chooses among them."""
+
+
+@dataclass(frozen=True, eq=False)
+class PartialAggregate(Aggregate):
+    """The groups of one task's share. A later `Aggregate` merges them."""
+
+
+@dataclass(frozen=True, eq=False)
+class ShardScan(Source):
+    """A `Scan` that knows which shards, and which nested fields, it needs.
+
+    A column keeps its declared type, while its values have only the members in `reads`. Members are
+    reached by name, so nothing above can tell.
+    """
+
+    snapshot: Snapshot
+    physical: tuple[str, ...]
+    reads: tuple[Type, ...]
+    shards: tuple[Shard, ...]
+    range_key: Column | None = None  # Set when each task must take one range of this column.
+
+    def physical_name(self, column: Column) -> str:
+        return self.physical[self.output.index(column)]
+
+
+@dataclass(frozen=True, eq=False)
+class Reuse(Source):
+    """Some columns of a relation that runs once for all its uses."""
+
+    body: Relation
+    picks: tuple[Column, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Merged(Source):
+    """The rows that reach the top mixer. Whatever stands on this node runs there."""
+
+    partial: Relation  # Runs in the slots.
+    merge: Callable[[Relation], Relation] | None  # Runs in the mixers between.
+
+
+class Held(NamedTuple):
+    piece: Piece
+    rows: int
+    bytes: int
+
+
+@dataclass(eq=False)
+class Exchange:
+    """The output of a stage: planned at first, and filled in when the stage has run."""
+
+    producer: Relation
+    keys: tuple[Expr, ...] = ()
+    partitions: int = 1
+    keep: bool = False  # More than one stage reads it, so leaves hold it until the attempt ends.
+    stages: list[int] = field(default_factory=list)
+    held: list[Held] = field(default_factory=list)
+    frame: bytes | None = None  # The rows themselves, if they came up the tree to the root.
+    rows: int | None = None  # None until then.
+    bytes: int = 0
+
+
+class Delivery(StrEnum):
+    BROADCAST = "broadcast"  # Every task reads all of it.
+    GATHER = "gather"  # The only task reads all of it.
+    SHUFFLE = "shuffle"  # Each task reads one partition.
+    SHARE = "share"  # Each task reads some of it, preferably what its own leaf holds.
+
+
+@dataclass(frozen=True, eq=False)
+class Read(Source):
+    """The rows of an exchange. `picks` are columns of its producer."""
+
+    exchange: Exchange
+    picks: tuple[Column, ...]
+    delivery: Delivery
+
+    @staticmethod
+    def of(exchange: Exchange, delivery: Delivery) -> Read:
+        columns = exchange.producer.columns
+        return Read(columns, exchange, columns, delivery)

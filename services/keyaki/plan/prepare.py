@@ -1,0 +1,142 @@
+"""From a bound query to a plan that is ready to be distributed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from keyaki.core.tables import Snapshot
+from keyaki.core.types import Type
+from keyaki.plan.bounds import leaf_paths
+from keyaki.plan.build import only
+from keyaki.plan.estimates import estimate
+from keyaki.plan.inspect import everything
+from keyaki.plan.nodes import Reuse, ShardScan
+from keyaki.plan.rewrites.count_from_metadata import count_from_metadata
+from keyaki.plan.rewrites.decorrelate import decorrelate
+from keyaki.plan.rewrites.expand_grouping_sets import expand_grouping_sets
+from keyaki.plan.rewrites.fold_constants import fold_constants
+from keyaki.plan.rewrites.listify_subqueries import listify_subqueries
+from keyaki.plan.rewrites.order_joins import order_joins
+from keyaki.plan.rewrites.place_ctes import place_ctes
+from keyaki.plan.rewrites.prune_columns import prune_columns
+from keyaki.plan.rewrites.prune_fields import prune_fields
+from keyaki.plan.rewrites.prune_shards import check_partition_filters, prune_shards
+from keyaki.plan.rewrites.push_filters import push_filters
+from keyaki.plan.rewrites.settle_order import settle_order
+from keyaki.plan.rewrites.spell_out_in import spell_out_in
+from keyaki.sql.expressions import Column
+from keyaki.sql.relations import Query, Relation
+
+_LIGHT_BYTES = 32 * 2**20
+
+
+@dataclass(frozen=True)
+class Plan:
+    relation: Relation
+    names: tuple[str, ...]
+    # For the body of each `Reuse`, the same rows with only the columns that some use picks.
+    bodies: dict[Relation, Relation]
+
+    @property
+    def types(self) -> tuple[Type, ...]:
+        return tuple(column.type for column in self.relation.columns)
+
+    @property
+    def scans(self) -> Iterator[ShardScan]:
+        for tree in (self.relation, *self.bodies.values()):
+            yield from (node for node in everything(tree) if isinstance(node, ShardScan))
+
+    @property
+    def snapshots(self) -> tuple[Snapshot, ...]:
+        return tuple({scan.snapshot.stamp: scan.snapshot for scan in self.scans}.values())
+
+    @property
+    def is_heavy(self) -> bool:
+        """Whether some step is expected to be more than a moment's work for one slot."""
+        trees = (self.relation, *self.bodies.values())
+        nodes = (node for tree in trees for node in everything(tree))
+        return any(estimate(node).bytes > _LIGHT_BYTES for node in nodes)
+
+    @cached_property
+    def bytes_scanned(self) -> int:
+        """As BigQuery bills: each needed field of each needed shard, once."""
+        sizes: dict[tuple[str, str], int] = {}
+        for scan in self.scans:
+            for name, type_ in zip(scan.physical, scan.reads, strict=True):
+                for leaf in leaf_paths(name, type_):
+                    having = (shard for shard in scan.shards if leaf in shard.columns)
+                    sizes.update(((s.key, leaf), s.columns[leaf].bytes) for s in having)
+        return sum(sizes.values())
+
+
+def prepare(query: Query) -> Plan:
+    relation = _rewrite(place_ctes(query.relation, _rewrite))
+    plan = Plan(relation, query.names, _pruned_bodies(relation))
+    for tree in (relation, *plan.bodies.values()):
+        check_partition_filters(tree)
+    return plan
+
+
+def _rewrite(relation: Relation) -> Relation:
+    for rewrite in (
+        # First, so that no later rewrite has to think about order.
+        settle_order,
+        # Fields are traced through UNNEST, so before that becomes list functions; and a field that
+        # only a dead column uses must not count.
+        prune_columns,
+        prune_fields,
+        listify_subqueries,
+        # A subquery's own conditions are folded and in place before they are lifted out of it.
+        fold_constants,
+        lambda tree: decorrelate(tree, _arrange),
+        spell_out_in,
+        expand_grouping_sets,
+        _arrange,
+    ):
+        relation = rewrite(relation)
+    return relation
+
+
+def _arrange(relation: Relation) -> Relation:
+    for rewrite in (
+        push_filters,
+        # A pushed filter may have met a constant, such as a wildcard table's suffix.
+        fold_constants,
+        # Estimates count only the shards that are left.
+        prune_shards,
+        count_from_metadata,
+        order_joins,
+        # Last, since join order decides where a column is last needed.
+        prune_columns,
+    ):
+        relation = rewrite(relation)
+    return relation
+
+
+def _pruned_bodies(relation: Relation) -> dict[Relation, Relation]:
+    inner_first: dict[Relation, None] = {}
+
+    def visit(tree: Relation) -> None:
+        for use in _uses(tree):
+            if use.body not in inner_first:
+                visit(use.body)
+                inner_first[use.body] = None
+
+    picked: dict[Relation, set[Column]] = {}
+
+    def note_picks(tree: Relation) -> None:
+        for use in _uses(tree):
+            picked.setdefault(use.body, set()).update(use.picks)
+
+    visit(relation)
+    note_picks(relation)
+    bodies: dict[Relation, Relation] = {}
+    for body in reversed(inner_first):
+        if body in picked:
+            bodies[body] = prune_columns(only(body, (c for c in body.columns if c in picked[body])))
+            note_picks(bodies[body])
+    return bodies
+
+
+def _uses(tree: Relation) -> Iterator[Reuse]:
+    return (node for node in everything(tree) if isinstance(node, Reuse))

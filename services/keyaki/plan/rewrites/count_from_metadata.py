@@ -1,0 +1,26 @@
+"""Answers COUNT(*) over a whole table from its shards' row counts."""
+
+from keyaki.plan.build import bottom_up, integer
+from keyaki.plan.nodes import ShardScan
+from keyaki.sql.expressions import AggregateCall
+from keyaki.sql.relations import Aggregate, Project, Relation, Values
+
+
+def count_from_metadata(relation: Relation) -> Relation:
+    return bottom_up(relation, _rule)
+
+
+def _rule(node: Relation) -> Relation:
+    if type(node) is not Aggregate or node.keys:
+        return node
+    rows = node.input
+    while isinstance(rows, Project):
+        rows = rows.input
+    if isinstance(rows, ShardScan) and all(_counts_rows(call) for _, call in node.aggregates):
+        count = integer(sum(shard.rows for shard in rows.shards))
+        return Values(node.columns, ((count,) * len(node.columns),))
+    return node
+
+
+def _counts_rows(call: AggregateCall) -> bool:
+    return call.name == "COUNT" and not call.args and call.where is None

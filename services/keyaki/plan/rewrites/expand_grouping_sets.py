@@ -1,0 +1,84 @@
+"""Turns GROUPING SETS into one plain aggregate over a copy of each row for each set.
+
+Where the aggregates can be merged, rows are first grouped by all the keys, so few are copied.
+"""
+
+from dataclasses import replace
+
+from keyaki.core.types import BOOL
+from keyaki.plan.build import (
+    all_of,
+    bottom_up,
+    call,
+    case,
+    extended,
+    fresh,
+    integer,
+    null,
+    only,
+    passed,
+)
+from keyaki.plan.phases import Calls, Phases
+from keyaki.sql.expressions import FALSE, TRUE, Column, Expr, Literal
+from keyaki.sql.relations import (
+    Aggregate,
+    GroupingSets,
+    Join,
+    JoinKind,
+    Project,
+    Relation,
+    UnionAll,
+    Values,
+)
+
+
+def expand_grouping_sets(relation: Relation) -> Relation:
+    return bottom_up(relation, lambda n: expand(n) if isinstance(n, GroupingSets) else n)
+
+
+def expand(node: GroupingSets) -> Relation:
+    keys = (*(column for column, _ in node.keys), node.set_index)
+    if node.aggregates and (phases := Phases.of(node.aggregates)):
+        finest = tuple((fresh(column), expr) for column, expr in node.keys)
+        rows = Aggregate(node.input, finest, phases.partials)
+        merged = _over_copies(node, rows, [column for column, _ in finest], phases.merges)
+        return only(phases.finish(merged, keys), node.columns)
+    widened, columns = extended(node.input, (expr for _, expr in node.keys))
+    return only(_over_copies(node, widened, columns, node.aggregates), node.columns)
+
+
+def _over_copies(node: GroupingSets, rows: Relation, keys: list[Column], calls: Calls) -> Relation:
+    rows, calls = _with_plain_arguments(rows, keys, calls)
+    index = fresh(node.set_index)
+    indexes = Values((index,), tuple((integer(i),) for i in range(len(node.sets))))
+    masked: list[tuple[Column, Expr]] = [(node.set_index, index)]
+    for place, ((column, _), key) in enumerate(zip(node.keys, keys, strict=True)):
+        members = [integer(i) for i, keys_in in enumerate(node.sets) if place in keys_in]
+        is_member = call("$in", index, *members) if members else FALSE
+        masked.append((column, case(is_member, key, null(key.type))))
+    is_real = Column.new("is_real", BOOL)
+    items = (*masked, (is_real, TRUE), *passed(rows.columns))
+    copies: Relation = Project(Join(JoinKind.INNER, rows, indexes), items)
+    # An empty set has its row even over no input, so it is seeded with one that does not count.
+    if totals := [i for i, keys_in in enumerate(node.sets) if not keys_in]:
+        nulls = [null(column.type) for column in copies.columns[1:]]
+        seeds = Values(
+            tuple(map(fresh, copies.columns)), tuple((integer(i), *nulls) for i in totals)
+        )
+        copies = UnionAll(copies.columns, (copies, seeds))
+        calls = tuple(
+            (column, replace(a, where=all_of([is_real, *filter(None, [a.where])])))
+            for column, a in calls
+        )
+    return Aggregate(copies, passed(column for column, _ in masked), calls)
+
+
+def _with_plain_arguments(
+    rows: Relation, keys: list[Column], calls: Calls
+) -> tuple[Relation, Calls]:
+    """Arguments are computed once for a row, not once for each copy, and never for a seed."""
+    exprs = [e for _, a in calls for e in a.children if not isinstance(e, Literal)]
+    rows, columns = extended(rows, exprs)
+    named = dict(zip(exprs, columns, strict=True))
+    calls = tuple((column, a.map(lambda e: named.get(e, e))) for column, a in calls)
+    return only(rows, dict.fromkeys([*keys, *columns])), calls

@@ -1,0 +1,190 @@
+"""Turns a subquery over one row's array into list functions, which run 50 times faster.
+
+    (SELECT p.value FROM UNNEST(params) p WHERE p.key = 'a')
+    ->   list_transform(list_filter(params, p -> p.key = 'a'), p -> p.value)[1]
+
+What this declines stays a correlated subquery, which DuckDB runs row by row in the same slot.
+"""
+
+from dataclasses import dataclass, replace
+
+from keyaki.core.types import BOOL, INT64, Kind, array
+from keyaki.plan.build import bottom_up, call, case, error, integer, map_subqueries, substitute
+from keyaki.plan.inspect import has_subquery, has_volatile
+from keyaki.plan.nodes import Lambda, ListAggregate, Native, Top
+from keyaki.sql import functions
+from keyaki.sql.expressions import (
+    TRUE,
+    AggregateCall,
+    Column,
+    Expr,
+    GetField,
+    SortKey,
+    Subquery,
+    SubqueryKind,
+)
+from keyaki.sql.relations import Aggregate, Filter, Project, Relation, Unnest, Values
+
+TOO_MANY_ROWS = "Scalar subquery produced more than one element"
+
+
+def listify_subqueries(relation: Relation) -> Relation:
+    return bottom_up(relation, lambda node: map_subqueries(node, _listify))
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """A relation as a list: each column is an expression over the list's `item`."""
+
+    list: Expr
+    item: Column
+    values: dict[Column, Expr]
+
+    def map(self, expr: Expr) -> Expr:
+        body = substitute(expr, self.values)
+        return self.list if body == self.item else _transform(self.list, (self.item,), body)
+
+    def where(self, condition: Expr) -> "_Rows":
+        test = Lambda(BOOL, (self.item,), substitute(condition, self.values))
+        return self.through("list_filter({0}, {1})", test)
+
+    def through(self, template: str, *args: Expr) -> "_Rows":
+        return replace(self, list=Native(self.list.type, template, (self.list, *args)))
+
+
+_Row = dict[Column, Expr]  # A relation that always has exactly one row.
+
+
+def _listify(subquery: Subquery) -> Expr:
+    relation = subquery.relation
+    inner = (expr for node in relation.walk() for expr in node.expressions)
+    if has_volatile(relation) or has_subquery(*inner) or (rows := _convert(relation)) is None:
+        return subquery
+    if subquery.kind is SubqueryKind.EXISTS:
+        if isinstance(rows, dict):
+            return TRUE
+        return Native(BOOL, "coalesce(len({0}) > 0, FALSE)", (rows.list,))
+    (column,) = relation.columns
+    if subquery.operand is not None:
+        if isinstance(rows, dict):
+            return call("$eq", subquery.operand, rows[column])
+        if column.type.kind is Kind.ARRAY:
+            return subquery
+        return call("$in_array", subquery.operand, rows.map(column))
+    if isinstance(rows, dict):
+        return rows[column]
+    place = Column.new("place", INT64)
+    is_second = call("$gt", place, integer(1))
+    value = case(is_second, error(TOO_MANY_ROWS, column.type), rows.values[column])
+    return Native(subquery.type, "{0}[1]", (_transform(rows.list, (rows.item, place), value),))
+
+
+def _convert(node: Relation) -> _Rows | _Row | None:
+    if isinstance(node, Values) and len(node.rows) == 1:
+        return dict(zip(node.output, node.rows[0], strict=True))
+    if len(node.inputs) != 1 or (below := _convert(node.inputs[0])) is None:
+        return None
+    if isinstance(node, Project):
+        values = below if isinstance(below, dict) else below.values
+        row = {column: substitute(expr, values) for column, expr in node.items}
+        return row if isinstance(below, dict) else replace(below, values=row)
+    if isinstance(below, dict):
+        return _unnest(node, below) if isinstance(node, Unnest) and not node.outer else None
+    match node:
+        case Filter():
+            return below.where(node.condition)
+        case Top(count=int(count)):
+            return _slice(_sorted(below, node.keys), node.offset, count)
+        case Aggregate() if type(node) is Aggregate and not node.keys:
+            results = {column: _aggregate(below, a) for column, a in node.aggregates}
+            done = {column: result for column, result in results.items() if result is not None}
+            return done if len(done) == len(results) else None
+        case Aggregate() if type(node) is Aggregate and not node.aggregates:
+            return _distinct(below, dict(node.keys))
+    return None
+
+
+def _unnest(node: Unnest, row: _Row) -> _Rows:
+    rows = _Rows(substitute(node.array, row), node.element, {node.element: node.element})
+    if node.offset is not None:
+        place = Column.new("place", INT64)
+        offset = Native(INT64, "({0} - 1)", (place,))
+        rows = _packed(rows, {node.element: node.element, node.offset: offset}, place)
+    rows = replace(rows, values=row | rows.values)
+    return rows if node.condition == TRUE else rows.where(node.condition)
+
+
+def _packed(rows: _Rows, values: _Row, *place: Column) -> _Rows:
+    """The list with a struct of the given values in place of each item."""
+    packed = functions.make_struct([("", expr) for expr in values.values()])
+    item = Column.new("item", packed.type)
+    fields = zip(values, packed.type.keys, strict=True)
+    unpacked: _Row = {column: GetField(column.type, item, key) for column, key in fields}
+    return _Rows(_transform(rows.list, (rows.item, *place), packed), item, unpacked)
+
+
+def _sorted(rows: _Rows, keys: tuple[SortKey, ...]) -> _Rows:
+    if not keys:
+        return rows
+    parts: list[str] = []
+    for i, key in enumerate(keys):
+        direction = "DESC" if key.descending else "ASC"
+        order = f"'{direction} NULLS {'FIRST' if key.nulls_first else 'LAST'}'"
+        if key.expr.type.kind is Kind.FLOAT64:  # NaN comes before every number.
+            parts.append(f"NOT isnan({{{i}}}), {order}")
+        parts.append(f"{{{i}}}, {order}")
+    exprs = tuple(substitute(key.expr, rows.values) for key in keys)
+    template = f"struct_pack(k := create_sort_key({', '.join(parts)}), v := {{{len(keys)}}})"
+    keyed = _transform(
+        rows.list, (rows.item,), Native(rows.item.type, template, (*exprs, rows.item))
+    )
+    ordered = Native(rows.list.type, "list_transform(list_sort({0}), lambda s: s.v)", (keyed,))
+    return replace(rows, list=ordered)
+
+
+def _slice(rows: _Rows, offset: int, count: int) -> _Rows:
+    longest = 2**32
+    return rows.through(
+        f"list_slice({{0}}, {min(offset, longest) + 1}, {min(offset + count, longest)})"
+    )
+
+
+def _distinct(rows: _Rows, keys: _Row) -> _Rows:
+    """First occurrences keep their order in short lists, where finding them is cheap."""
+    packed = _packed(rows, {column: substitute(e, rows.values) for column, e in keys.items()})
+    firsts = "list_filter(l, lambda e, i: list_position(l, e) = i)"
+    either = f"CASE WHEN len(l) <= 256 THEN {firsts} ELSE list_distinct(l) END"
+    return packed.through(f"list_transform([{{0}}], lambda l: {either})[1]")
+
+
+def _aggregate(rows: _Rows, aggregate: AggregateCall) -> Expr | None:
+    if aggregate.where is not None:
+        rows = rows.where(aggregate.where)
+    if not aggregate.args:
+        is_count = aggregate.name == "COUNT"
+        return Native(INT64, "coalesce(len({0}), 0)", (rows.list,)) if is_count else None
+    value, order = aggregate.args[0], aggregate.order_by
+    if aggregate.ignore_nulls or (aggregate.name == "STRING_AGG" and aggregate.limit is not None):
+        rows = rows.where(call("$not", call("$is_null", value)))
+    if aggregate.distinct:
+        if any(key.expr != value for key in order):
+            return None
+        key = Column.new("key", value.type)
+        rows, value = _distinct(rows, {key: value}), key
+        order = tuple(replace(sort_key, expr=key) for sort_key in order)
+    rows = _sorted(rows, order)
+    if aggregate.limit is not None:
+        if aggregate.name == "ARRAY_CONCAT_AGG":
+            return None
+        rows = _slice(rows, 0, aggregate.limit)
+    if aggregate.name == "ARRAY_AGG":
+        return Native(aggregate.type, "nullif({0}, [])", (rows.map(value),))
+    plain = AggregateCall(aggregate.type, aggregate.name, aggregate.args, safe=aggregate.safe)
+    if functions.list_aggregate_sql(plain, "l") is None:
+        return None
+    return ListAggregate(aggregate.type, plain, rows.map(value))
+
+
+def _transform(values: Expr, parameters: tuple[Column, ...], body: Expr) -> Expr:
+    function = Lambda(body.type, parameters, body)
+    return Native(array(body.type), "list_transform({0}, {1})", (values, function))

@@ -1,0 +1,133 @@
+"""Orders each group of inner joins greedily: always the join with the smallest result next.
+
+The trees may be bushy, so dimensions are joined to each other before they meet a large table. A
+semi join that is expected to drop most rows goes first, as a filter on its table.
+"""
+
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+from keyaki.core.types import BOOL
+from keyaki.plan.build import all_of, filtered, map_below, only
+from keyaki.plan.estimates import estimate, joined_rows
+from keyaki.plan.inspect import (
+    columns_of,
+    conjuncts,
+    is_volatile,
+    key_pair,
+    may_fail,
+    outer_columns,
+)
+from keyaki.sql.expressions import Call, Column, Expr
+from keyaki.sql.relations import Join, JoinKind, Project, Relation
+
+
+def order_joins(node: Relation) -> Relation:
+    if not isinstance(node, Join) or outer_columns(node):
+        return map_below(node, order_joins)
+    if node.kind is JoinKind.SEMI and (sunk := _sink_semi_join(node)) is not None:
+        return only(order_joins(sunk), node.columns)
+    if node.kind is not JoinKind.INNER:
+        return map_below(node, order_joins)
+    inputs: list[Relation] = []
+    conditions: list[Expr] = []
+    _flatten(node, inputs, conditions)
+    return only(_Graph([order_joins(i) for i in inputs], conditions).join_all(), node.columns)
+
+
+def _flatten(node: Relation, inputs: list[Relation], conditions: list[Expr]) -> None:
+    if isinstance(node, Project) and node.expressions == node.columns:
+        _flatten(node.input, inputs, conditions)
+    elif isinstance(node, Join) and node.kind is JoinKind.INNER:
+        _flatten(node.left, inputs, conditions)
+        _flatten(node.right, inputs, conditions)
+        conditions += conjuncts(node.condition)
+    else:
+        inputs.append(node)
+
+
+def _sink_semi_join(semi: Join) -> Relation | None:
+    if may_fail(semi.condition) or is_volatile(semi.condition):
+        return None
+    needed = columns_of(semi.condition) - set(semi.right.columns)
+    inputs: list[Relation] = []
+    conditions: list[Expr] = []
+    _flatten(semi.left, inputs, conditions)
+    target = next((rows for rows in inputs if needed <= set(rows.columns)), None)
+    if len(inputs) < 2 or target is None or estimate(semi.right).rows > estimate(target).rows / 2:
+        return None
+    joined: Relation = replace(semi, left=target)
+    *middle, last = (rows for rows in inputs if rows is not target)
+    for rows in middle:
+        joined = Join(JoinKind.INNER, joined, rows)
+    return Join(JoinKind.INNER, joined, last, all_of(conditions))
+
+
+@dataclass(frozen=True, eq=False)
+class _Part:
+    relation: Relation
+    columns: frozenset[Column]
+
+
+class _Graph:
+    def __init__(self, inputs: list[Relation], conditions: list[Expr]) -> None:
+        self._parts = [_Part(rows, frozenset(rows.columns)) for rows in inputs]
+        self._equal: list[list[Column]] = []  # Columns that the conditions make all equal.
+        self._others: list[tuple[Expr, set[Column]]] = []
+        for condition in conditions:
+            match condition:
+                case Call(name="$eq", args=(Column() as a, Column() as b)) if (
+                    a.type == b.type and not any({a, b} <= part.columns for part in self._parts)
+                ):
+                    self._equate(a, b)
+                case _:
+                    self._others.append((condition, columns_of(condition)))
+        self._costs: dict[tuple[_Part, _Part], tuple[bool, float]] = {}
+
+    def _equate(self, a: Column, b: Column) -> None:
+        touched = [group for group in self._equal if a in group or b in group]
+        self._equal = [group for group in self._equal if group not in touched]
+        self._equal.append(list(dict.fromkeys([*(c for group in touched for c in group), a, b])))
+
+    def join_all(self) -> Relation:
+        self._parts = [self._with_own_equalities(part) for part in self._parts]
+        while len(self._parts) > 1:
+            a, b = min(combinations(self._parts, 2), key=self._cost)
+            if estimate(a.relation).bytes < estimate(b.relation).bytes:
+                a, b = b, a
+            conditions = self._between(a, b)
+            self._others = [other for other in self._others if other[0] not in conditions]
+            join = Join(JoinKind.INNER, a.relation, b.relation, all_of(conditions))
+            self._parts = [part for part in self._parts if part not in (a, b)]
+            self._parts.append(_Part(join, a.columns | b.columns))
+        return filtered(self._parts[0].relation, (condition for condition, _ in self._others))
+
+    def _with_own_equalities(self, part: _Part) -> _Part:
+        groups = ([column for column in group if column in part.columns] for group in self._equal)
+        equalities = [Call(BOOL, "$eq", (own[0], other)) for own in groups for other in own[1:]]
+        return replace(part, relation=filtered(part.relation, equalities))
+
+    def _between(self, a: _Part, b: _Part) -> list[Expr]:
+        found: list[Expr] = []
+        for group in self._equal:
+            ours, theirs = ([c for c in group if c in part.columns] for part in (a, b))
+            if ours and theirs:
+                found.append(Call(BOOL, "$eq", (ours[0], theirs[0])))
+        both = a.columns | b.columns
+        for condition, columns in self._others:
+            if columns <= both and not is_volatile(condition):
+                # What may fail waits for the last join, unless the rows cannot meet without it.
+                is_key = key_pair(condition, set(a.columns), set(b.columns)) is not None
+                if is_key or not may_fail(condition):
+                    found.append(condition)
+        return found
+
+    def _cost(self, pair: tuple[_Part, _Part]) -> tuple[bool, float]:
+        """Cross joins come last, however small, since their estimate hides no error."""
+        if pair not in self._costs:
+            a, b = pair
+            found = (key_pair(c, set(a.columns), set(b.columns)) for c in self._between(a, b))
+            keys = [(key.left, key.right) for key in found if key is not None]
+            rows = joined_rows(estimate(a.relation), estimate(b.relation), keys)
+            self._costs[pair] = (not keys, rows)
+        return self._costs[pair]

@@ -1,0 +1,67 @@
+"""Decides for each WITH query whether its uses get copies of it or share one run of it."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from keyaki.plan.build import clone, map_below
+from keyaki.plan.inspect import (
+    everything,
+    has_volatile,
+    is_inside_recursion,
+    outer_columns,
+    reads_tables,
+)
+from keyaki.plan.nodes import Reuse
+from keyaki.sql.relations import (
+    Aggregate,
+    Join,
+    Project,
+    Relation,
+    Scan,
+    Shared,
+    Window,
+)
+
+# Copies of copies grow exponentially, so past this many added nodes a body is shared regardless.
+_MAX_COPIED_NODES = 200
+
+
+def place_ctes(relation: Relation, rewrite: Callable[[Relation], Relation]) -> Relation:
+    """Removes every `Shared`. A body that runs once is a query of its own, given to `rewrite`."""
+    uses: Counter[Relation] = Counter()
+    placed: dict[Relation, tuple[Relation, bool]] = {}
+
+    def count(tree: Relation) -> None:
+        for node in everything(tree):
+            if isinstance(node, Shared):
+                uses[node.body] += 1
+                if uses[node.body] == 1:
+                    count(node.body)
+
+    def place(node: Relation) -> Relation:
+        if not isinstance(node, Shared):
+            return map_below(node, place)
+        if is_first := node.body not in placed:
+            body = place(node.body)
+            runs_once = _should_run_once(body, uses[node.body])
+            placed[node.body] = (rewrite(body) if runs_once else body), runs_once
+        body, runs_once = placed[node.body]
+        if runs_once:
+            return Reuse(node.output, body, body.columns)
+        copy = body if is_first else clone(body)
+        return Project(copy, tuple(zip(node.output, copy.columns, strict=True)))
+
+    count(relation)
+    return place(relation) if uses else relation
+
+
+def _should_run_once(body: Relation, uses: int) -> bool:
+    nodes = list(everything(body))
+    if uses == 1 or outer_columns(body) or is_inside_recursion(body):
+        return False
+    if has_volatile(body) or len(nodes) * (uses - 1) > _MAX_COPIED_NODES:
+        return True
+    # A copy takes its use's filters, which is worth more than sharing when they skip partitions.
+    if any(isinstance(node, Scan) and node.snapshot.table.partitioning for node in nodes):
+        return False
+    return reads_tables(body) and any(isinstance(n, Aggregate | Join | Window) for n in nodes)

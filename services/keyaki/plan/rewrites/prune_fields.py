@@ -1,0 +1,108 @@
+"""Narrows each scan to the nested fields that the query names.
+
+    SELECT p.key FROM t, UNNEST(params) p   reads   params ARRAY<STRUCT<key STRING>>
+
+Demand flows from the result down to the scans. Arrays are transparent to it, and a value that
+goes anywhere that we cannot follow is needed whole.
+"""
+
+from dataclasses import dataclass, field, replace
+
+from keyaki.core.types import Kind, Type, array, struct
+from keyaki.plan.build import bottom_up
+from keyaki.plan.nodes import ShardScan
+from keyaki.sql.expressions import Call, Column, Expr, GetField, Subquery, SubqueryKind
+from keyaki.sql.relations import Project, Relation, UnionAll, Unnest
+
+_ELEMENT_OF = ("$offset", "$ordinal", "$safe_offset", "$safe_ordinal", "ARRAY_FIRST", "ARRAY_LAST")
+_SHAPE_OF = ("$is_null", "ARRAY_LENGTH")
+
+
+@dataclass
+class _Demand:
+    whole: bool = False
+    members: dict[str, "_Demand"] = field(default_factory=dict)
+
+    def add(self, other: "_Demand") -> None:
+        self.whole |= other.whole
+        for key, demand in other.members.items():
+            self.members.setdefault(key, _Demand()).add(demand)
+
+
+_WHOLE = _Demand(whole=True)
+
+
+def prune_fields(relation: Relation) -> Relation:
+    demands = _Demands()
+    for column in relation.columns:
+        demands.of_expr(column, _WHOLE)
+    demands.of_relation(relation)
+
+    def narrow(node: Relation) -> Relation:
+        if not isinstance(node, ShardScan):
+            return node
+        return replace(node, reads=tuple(_narrowed(c.type, demands.on(c)) for c in node.output))
+
+    return bottom_up(relation, narrow)
+
+
+class _Demands:
+    def __init__(self) -> None:
+        self._columns: dict[Column, _Demand] = {}
+
+    def on(self, column: Column) -> _Demand:
+        return self._columns.setdefault(column, _Demand())
+
+    def of_relation(self, node: Relation) -> None:
+        match node:
+            case Project():
+                for column, expr in node.items:
+                    if expr != column:
+                        self.of_expr(expr, self.on(column))
+            case Unnest():
+                self.of_expr(node.condition, _WHOLE)
+                self.of_expr(node.array, self.on(node.element))
+            case UnionAll():
+                for branch in node.branches:
+                    for ours, theirs in zip(node.output, branch.columns, strict=True):
+                        self.of_expr(theirs, self.on(ours))
+            case _:
+                for expr in node.expressions:
+                    self.of_expr(expr, _WHOLE)
+                for column in (c for below in node.inputs for c in below.columns):
+                    if column not in node.columns and not node.expressions:
+                        self.of_expr(column, _WHOLE)  # Passed on by position, as in a recursion.
+        for below in node.inputs:
+            self.of_relation(below)
+
+    def of_expr(self, expr: Expr, demand: _Demand) -> None:
+        match expr:
+            case Column():
+                self.on(expr).add(demand)
+            case GetField():
+                self.of_expr(expr.struct, _Demand(members={expr.key: demand}))
+            case Call(name=name, args=(first, *rest)) if name in _ELEMENT_OF + _SHAPE_OF:
+                self.of_expr(first, demand if name in _ELEMENT_OF else _Demand())
+                for arg in rest:
+                    self.of_expr(arg, _WHOLE)
+            case _:
+                for child in expr.children:
+                    self.of_expr(child, _WHOLE)
+        if isinstance(expr, Subquery):
+            for column in expr.relation.columns:
+                self.of_expr(column, demand if expr.kind is SubqueryKind.SCALAR else _WHOLE)
+            self.of_relation(expr.relation)
+
+
+def _narrowed(type_: Type, demand: _Demand) -> Type:
+    if demand.whole:
+        return type_
+    if type_.kind is Kind.ARRAY:
+        return array(_narrowed(type_.element, demand))
+    if not type_.members:
+        return type_
+    members = dict(zip(type_.keys, type_.members, strict=True))
+    # To tell a NULL struct, or an array's length, any one leaf will do.
+    cheapest = min(members, key=lambda key: members[key].type.contains(Kind.STRING, Kind.BYTES))
+    wanted = demand.members or {cheapest: _Demand()}
+    return struct((k, _narrowed(m.type, wanted[k])) for k, m in members.items() if k in wanted)

@@ -1,0 +1,203 @@
+"""Skips the shards whose statistics show that no row passes the filter directly above a scan."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+
+from keyaki.core.arrow import arrow_type
+from keyaki.core.errors import QueryError
+from keyaki.core.tables import INGESTION_TIME, Shard
+from keyaki.core.types import Kind, Type
+from keyaki.plan.bounds import as_bound, stored_path
+from keyaki.plan.build import bottom_up
+from keyaki.plan.constants import compute
+from keyaki.plan.inspect import MONOTONE, columns_of, everything
+from keyaki.plan.nodes import ShardScan
+from keyaki.plan.text import expression_text
+from keyaki.sql.expressions import Call, Column, Expr, Keyword, Literal
+from keyaki.sql.relations import Filter, Relation
+
+# A zone's clock is sometimes set back, so a function of local time is monotone only to within this.
+_CLOCK_CHANGE_MICROS = 3 * 3600 * 10**6
+
+Span = tuple[Any, Any] | None  # The bounds of some values, if they are known.
+Shards = Sequence[Shard]
+
+_OVERLAPS: dict[str, Callable[[Any, Any, Any], bool]] = {
+    "$eq": lambda low, high, value: low <= value <= high,
+    "$lt": lambda low, high, value: low < value,
+    "$le": lambda low, high, value: low <= value,
+    "$gt": lambda low, high, value: high > value,
+    "$ge": lambda low, high, value: high >= value,
+    "STARTS_WITH": lambda low, high, value: low[: len(value)] <= value <= high,
+}
+
+
+def prune_shards(relation: Relation) -> Relation:
+    return bottom_up(relation, prune_scan)
+
+
+def prune_scan(node: Relation) -> Relation:
+    if isinstance(node, Filter) and isinstance(scan := node.input, ShardScan):
+        shards = tuple(_test(node.condition, scan).keep(scan.shards))
+        if len(shards) < len(scan.shards):
+            return replace(node, input=replace(scan, shards=shards))
+    return node
+
+
+def check_partition_filters(relation: Relation) -> None:
+    nodes = list(everything(relation))
+    conditions = {node.input: node.condition for node in nodes if isinstance(node, Filter)}
+    for scan in nodes:
+        if not isinstance(scan, ShardScan):
+            continue
+        table = scan.snapshot.table
+        if not table.require_partition_filter or table.partitioning is None:
+            continue
+        name = table.partitioning.column
+        physical = next(field.physical for field in table.fields if field.name == name)
+        if scan not in conditions or physical not in _test(conditions[scan], scan).constrains:
+            names = "'_PARTITIONDATE', '_PARTITIONTIME'" if name == INGESTION_TIME else f"'{name}'"
+            raise QueryError(
+                f"Cannot query over table '{table.name}' without a filter over column(s) {names} "
+                "that can be used for partition elimination"
+            )
+
+
+@dataclass(frozen=True)
+class _Test:
+    keep: Callable[[Shards], Shards] = lambda shards: shards
+    constrains: frozenset[str] = frozenset()
+
+
+def _test(condition: Expr, scan: ShardScan) -> _Test:
+    match condition:
+        case Call(name="$and", args=args):
+            return _all([_test(arg, scan) for arg in args])
+        case Call(name="$or", args=args):
+            return _any([_test(arg, scan) for arg in args])
+        case Call(name="$between", args=(value, low, high)):
+            return _all([_compare("$ge", value, [low], scan), _compare("$le", value, [high], scan)])
+        case (
+            Call(name="$in", args=(value, *items))
+            | Call(name="$in_array", args=(value, Call(name="$array", args=[*items])))
+        ):
+            return _compare("$eq", value, items, scan)
+        case Call(name=name, args=(value, constant)) if name in _OVERLAPS:
+            return _compare(name, value, [constant], scan)
+        case Call(name="$is_null", args=(value,)) if path := _path(value, scan):
+            return _nulls(path, value.type, lambda shard, nulls: nulls > 0)
+        case Call(name="$not", args=(Call(name="$is_null", args=(value,)),)) if path := _path(
+            value, scan
+        ):
+            return _nulls(path, value.type, lambda shard, nulls: nulls < shard.rows)
+    return _Test()
+
+
+def _all(tests: list[_Test]) -> _Test:
+    def keep(shards: Shards) -> Shards:
+        for test in tests:
+            shards = test.keep(shards)
+        return shards
+
+    return _Test(keep, frozenset().union(*(test.constrains for test in tests)))
+
+
+def _any(tests: list[_Test]) -> _Test:
+    def keep(shards: Shards) -> Shards:
+        kept: set[str] = set()
+        for test in tests:
+            kept.update(s.key for s in test.keep([s for s in shards if s.key not in kept]))
+        return [shard for shard in shards if shard.key in kept]
+
+    return _Test(keep, frozenset.intersection(*(test.constrains for test in tests)))
+
+
+def _nulls(path: str, type_: Type, possible: Callable[[Shard, int], bool]) -> _Test:
+    if type_.kind in (Kind.ARRAY, Kind.STRUCT, Kind.INTERVAL):
+        return _Test()
+
+    def may_match(shard: Shard) -> bool:
+        stats = shard.columns.get(path)
+        return stats is None or stats.nulls is None or possible(shard, stats.nulls)
+
+    return _Test(lambda shards: list(filter(may_match, shards)), frozenset({path}))
+
+
+def _compare(operator: str, value: Expr, constants: Sequence[Expr], scan: ShardScan) -> _Test:
+    source = _source(value)
+    path = _path(source, scan)
+    if path is None or not all(isinstance(c, Literal) for c in constants):
+        return _Test()
+    literals = [c for c in constants if isinstance(c, Literal) and c.value is not None]
+    bounds = [as_bound(literal) for literal in literals]
+    if None in bounds or any(literal.type.kind is not value.type.kind for literal in literals):
+        return _Test()
+    if value.type.kind is Kind.NUMERIC:  # Floats cannot tell close NUMERICs apart.
+        operator = {"$lt": "$le", "$gt": "$ge"}.get(operator, operator)
+    overlaps = _OVERLAPS[operator]
+
+    def keep(shards: Shards) -> Shards:
+        shards = _nulls(path, source.type, lambda shard, nulls: nulls < shard.rows).keep(shards)
+        spans = _spans(shards, path)
+        if value is not source:
+            spans = _mapped(spans, source, value)
+        return [
+            shard
+            for shard, span in zip(shards, spans, strict=True)
+            if span is None or any(overlaps(*span, bound) for bound in bounds)
+        ]
+
+    return _Test(keep, frozenset({path}))
+
+
+def _source(value: Expr) -> Expr:
+    """The field under any functions that keep its order."""
+    match value:
+        case Call(name="$extract", args=(Keyword(word="DATE" | "YEAR"), inner, *rest)):
+            pass
+        case Call(name=name, args=(inner, *rest)) if value.type.is_calendar and (
+            name in MONOTONE or name == "$cast"
+        ):
+            pass
+        case _:
+            return value
+    return _source(inner) if inner.type.is_calendar and not columns_of(*rest) else value
+
+
+def _path(value: Expr, scan: ShardScan) -> str | None:
+    found = stored_path(value)
+    if found is None or found[0] not in scan.output:
+        return None
+    return ".".join((scan.physical_name(found[0]), *found[1]))
+
+
+def _spans(shards: Shards, path: str) -> list[Span]:
+    stats = (shard.columns.get(path) for shard in shards)
+    return [
+        None if s is None or s.low is None or s.high is None else (s.low, s.high) for s in stats
+    ]
+
+
+def _mapped(spans: list[Span], source: Expr, value: Expr) -> list[Span]:
+    """The bounds of `value`, given those of the field that it is a monotone function of."""
+    bound = Column.new("bound", source.type)
+
+    def over_bound(expr: Expr) -> Expr:
+        return bound if expr == source else expr.map(over_bound)
+
+    texts = (node.value for node in value.walk() if isinstance(node, Literal))
+    has_zone = source.type.kind is not Kind.DATE and any(
+        isinstance(text, str) and text != "UTC" for text in texts
+    )
+    slack = _CLOCK_CHANGE_MICROS if has_zone else 0
+    ends = [end for s in spans for end in ((s[0] - slack, s[1] + slack) if s else (None, None))]
+    table = pa.table({"x0": pa.array(ends, arrow_type(source.type))})
+    result = compute(f"SELECT {expression_text(over_bound(value), [bound])} FROM ends", ends=table)
+    if result is None:
+        return [None] * len(spans)
+    mapped = result.column(0).cast(pa.int32() if value.type.kind is Kind.DATE else pa.int64())
+    lows, highs = mapped[::2].to_pylist(), mapped[1::2].to_pylist()
+    return [None if None in span else span for span in zip(lows, highs, strict=True)]

@@ -1,0 +1,198 @@
+"""Moves each condition as close to the scans as it can go.
+
+On the way it turns outer joins into inner ones where NULLs would be rejected anyway, and derives
+what a condition implies for each side of a join. A condition that may fail never moves to where it
+would see rows that something else was going to drop.
+"""
+
+from dataclasses import replace
+
+from keyaki.plan.build import all_of, any_of, filtered, map_subqueries, substitute
+from keyaki.plan.inspect import (
+    columns_of,
+    conjuncts,
+    disjuncts,
+    drops_unmatched,
+    has_subquery,
+    is_volatile,
+    key_pair,
+    may_fail,
+    split_guarded,
+)
+from keyaki.plan.nodes import Lambda, Top
+from keyaki.sql.expressions import TRUE, Call, Column, Expr, GetField, Literal
+from keyaki.sql.relations import (
+    Aggregate,
+    Filter,
+    Join,
+    JoinKind,
+    Project,
+    Relation,
+    UnionAll,
+    Unnest,
+    Window,
+)
+
+_MAX_COPIED_NODES = 40
+_COMPARISONS = frozenset({"$eq", "$ne", "$lt", "$le", "$gt", "$ge"})
+_NULL_IF_ANY_IS = _COMPARISONS | {"$add", "$sub", "$mul", "$div", "$neg", "$cast", "$like", "$not"}
+_NULL_IF_FIRST_IS = frozenset({"$in", "$between"})
+
+
+def push_filters(relation: Relation) -> Relation:
+    return _push(relation, [])
+
+
+def _push(node: Relation, conditions: list[Expr]) -> Relation:
+    node = map_subqueries(node, lambda sub: replace(sub, relation=push_filters(sub.relation)))
+    match node:
+        case Filter():
+            every = _factored(node.condition) + conditions
+            moved, stayed = split_guarded(every, lambda condition: not is_volatile(condition))
+            return filtered(_push(node.input, moved), stayed)
+        case Join():
+            return _join(node, conditions)
+        case UnionAll():
+            moved, stayed = split_guarded(conditions, lambda c: not has_subquery(c))
+            return filtered(node.map_inputs(lambda b: _into_branch(node, b, moved)), stayed)
+        case Unnest(outer=False) if node.condition != TRUE:
+            return _push(Filter(replace(node, condition=TRUE), node.condition), conditions)
+    passing = _passing_columns(node)
+    if passing is None:
+        return filtered(node.map_inputs(push_filters), conditions)
+    own = set(node.columns)
+
+    def can_move(condition: Expr) -> bool:
+        sees_more_rows = isinstance(node, Unnest) and may_fail(condition)
+        return columns_of(condition) & own <= passing.keys() and not sees_more_rows
+
+    moved, stayed = split_guarded(conditions, can_move)
+    below = [part for condition in moved for part in conjuncts(substitute(condition, passing))]
+    return filtered(node.map_inputs(lambda rows: _push(rows, below)), stayed)
+
+
+def _passing_columns(node: Relation) -> dict[Column, Expr] | None:
+    """The columns on which a filter above the node can as well be below it, and their values."""
+    match node:
+        case Project():
+            return {column: expr for column, expr in node.items if _is_cheap(expr)}
+        case Aggregate() if type(node) is Aggregate and node.keys:
+            return {column: expr for column, expr in node.keys if _is_cheap(expr)}
+        case Window():
+            every = [call.partition_by for _, call in node.calls]
+            return {c: c for c in node.input.columns if all(c in keys for keys in every)}
+        case Unnest() | Top(count=None):
+            return {column: column for column in node.input.columns}
+    return None
+
+
+def _is_cheap(expr: Expr) -> bool:
+    nodes = list(expr.walk())
+    is_small = len(nodes) <= _MAX_COPIED_NODES and not any(isinstance(n, Lambda) for n in nodes)
+    return is_small and not is_volatile(expr) and not has_subquery(expr)
+
+
+def _into_branch(union: UnionAll, branch: Relation, conditions: list[Expr]) -> Relation:
+    columns = dict(zip(union.output, branch.columns, strict=True))
+    return _push(branch, [substitute(condition, columns) for condition in conditions])
+
+
+def _join(node: Join, above: list[Expr]) -> Relation:
+    sides = [set(node.left.columns), set(node.right.columns)]
+    kind = _simplified(node.kind, *(any(_rejects_nulls(c, s) for c in above) for s in sides))
+    on = _factored(node.condition)
+    if kind is JoinKind.INNER:
+        on, above = on + above, []
+    # A filter above reaches a side that is never padded with NULLs.
+    unpadded = (kind not in (JoinKind.RIGHT, JoinKind.FULL), kind is JoinKind.RIGHT)
+    pushed: list[list[Expr]] = [[], []]
+    for side, other in ((0, 1), (1, 0)):
+        if unpadded[side]:
+            pushed[side], above = _take(above, sides[side], sides[other])
+        if drops_unmatched(kind)[side]:
+            taken, on = _take(on, sides[side], sides[other])
+            pushed[side] += taken
+    for side, other in ((0, 1), (1, 0)):
+        if drops_unmatched(kind)[side]:
+            pushed[side] += _carried_over(pushed[other], on, sides[other], sides[side])
+    left, right = _push(node.left, pushed[0]), _push(node.right, pushed[1])
+    return filtered(Join(kind, left, right, all_of(on)), above)
+
+
+def _take(
+    conditions: list[Expr], side: set[Column], other: set[Column]
+) -> tuple[list[Expr], list[Expr]]:
+    """What one side can check alone, with what the rest imply for it; and the rest."""
+
+    def is_local(condition: Expr) -> bool:
+        is_safe = not may_fail(condition) and not is_volatile(condition)
+        return is_safe and columns_of(condition).isdisjoint(other)
+
+    taken, rest = split_guarded(conditions, is_local)
+    for condition in rest:
+        options = [[c for c in conjuncts(option) if is_local(c)] for option in disjuncts(condition)]
+        if len(options) > 1 and all(options) and not has_subquery(condition):
+            taken.append(any_of(dict.fromkeys(map(all_of, options))))
+    return taken, rest
+
+
+def _carried_over(
+    known: list[Expr], on: list[Expr], source: set[Column], target: set[Column]
+) -> list[Expr]:
+    """From `a.k = b.k` and `a.k > 5` follows `b.k > 5`."""
+    pairs = (key_pair(condition, source, target) for condition in on)
+    equal = {pair.left: pair.right for pair in pairs if pair and isinstance(pair.right, Column)}
+    return [
+        replace(condition, args=(equal[condition.args[0]], *condition.args[1:]))
+        for condition in known
+        if isinstance(condition, Call)
+        and condition.name in _COMPARISONS | _NULL_IF_FIRST_IS
+        and condition.args[0] in equal
+        and equal[condition.args[0]].type == condition.args[0].type
+        and all(isinstance(arg, Literal) for arg in condition.args[1:])
+    ]
+
+
+def _factored(condition: Expr) -> list[Expr]:
+    """Conjuncts, with `(a AND b) OR (a AND c)` as `a` and `b OR c`."""
+    result: list[Expr] = []
+    for part in conjuncts(condition):
+        options = [conjuncts(option) for option in disjuncts(part)]
+        common = [c for c in options[0] if all(c in option for option in options[1:])]
+        if len(options) < 2 or not common or any(may_fail(c) or is_volatile(c) for c in common):
+            result.append(part)
+            continue
+        rests = [[c for c in option if c not in common] for option in options]
+        result += common + ([any_of(map(all_of, rests))] if all(rests) else [])
+    return result
+
+
+def _simplified(kind: JoinKind, needs_left: bool, needs_right: bool) -> JoinKind:
+    """The join without the padded rows that a filter above would drop."""
+    if kind in (JoinKind.SEMI, JoinKind.ANTI):
+        return kind
+    keeps_left = kind in (JoinKind.LEFT, JoinKind.FULL) and not needs_right
+    keeps_right = kind in (JoinKind.RIGHT, JoinKind.FULL) and not needs_left
+    if keeps_left:
+        return JoinKind.FULL if keeps_right else JoinKind.LEFT
+    return JoinKind.RIGHT if keeps_right else JoinKind.INNER
+
+
+def _rejects_nulls(condition: Expr, columns: set[Column]) -> bool:
+    match condition:
+        case Call(name="$and" | "$or" as name, args=args):
+            return (any if name == "$and" else all)(_rejects_nulls(arg, columns) for arg in args)
+        case Call(name="$not", args=(Call(name="$is_null", args=(value,)),)):
+            return _is_null_with(value, columns)
+    return _is_null_with(condition, columns)
+
+
+def _is_null_with(expr: Expr, columns: set[Column]) -> bool:
+    match expr:
+        case GetField():
+            return _is_null_with(expr.struct, columns)
+        case Call(name=name) if name in _NULL_IF_ANY_IS:
+            return any(_is_null_with(arg, columns) for arg in expr.args)
+        case Call(name=name) if name in _NULL_IF_FIRST_IS:
+            return _is_null_with(expr.args[0], columns)
+    return isinstance(expr, Column) and expr in columns

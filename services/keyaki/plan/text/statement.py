@@ -1,0 +1,258 @@
+"""A fragment as one DuckDB statement.
+
+Every column has a name of its own, so nothing is qualified, and a SELECT may carry columns that
+nobody above it uses. DuckDB's own join ordering is off: it builds on the right side, as written.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from keyaki.core.stages import GATHERED, ScanColumn, ScanInput
+from keyaki.core.tables import Shard
+from keyaki.core.types import quote_text
+from keyaki.plan.estimates import estimate
+from keyaki.plan.inspect import has_subquery, join_keys, outer_columns
+from keyaki.plan.nodes import Merged, Read, ShardScan, Top
+from keyaki.plan.text.expressions import ExpressionWriter
+from keyaki.plan.text.stored import from_stored, to_stored
+from keyaki.sql import functions
+from keyaki.sql.expressions import TRUE, Column, Expr, Literal
+from keyaki.sql.relations import (
+    Aggregate,
+    Filter,
+    Join,
+    JoinKind,
+    LastRound,
+    Project,
+    Recursive,
+    Relation,
+    UnionAll,
+    Unnest,
+    Values,
+    Window,
+)
+
+MAX_RECURSION = 500
+
+# The item of a SELECT that has no columns: SQL needs one, and the rows still count.
+_NO_COLUMNS = "TRUE AS nothing"
+
+_FLIPPED = {
+    JoinKind.INNER: "JOIN",
+    JoinKind.LEFT: "RIGHT JOIN",
+    JoinKind.RIGHT: "LEFT JOIN",
+    JoinKind.FULL: "FULL JOIN",
+    JoinKind.SEMI: "JOIN BY (TYPE right_semi)",
+    JoinKind.ANTI: "JOIN BY (TYPE right_anti)",
+}
+
+
+@dataclass(frozen=True)
+class Statement:
+    """Text whose columns are c0, c1, ..., and the relations that it expects, by name."""
+
+    sql: str
+    scans: dict[str, ShardScan]
+    reads: dict[str, Read]
+
+
+def statement_text(
+    relation: Relation, *, stored: bool = False, extra: Expr | None = None
+) -> Statement:
+    """`stored` converts the output to stored types. `extra` is one more column, at the end."""
+    writer = _Writer()
+    select = writer.select(relation).open()
+    values = [writer.expr(column) for column in relation.columns]
+    if stored:
+        values = [to_stored(v, c.type) for v, c in zip(values, relation.columns, strict=True)]
+    items = [f"{value} AS c{i}" for i, value in enumerate(values or ["TRUE"])]
+    if extra is not None:
+        items.append(f"{writer.expr(extra)} AS c{len(items)}")
+    sql = replace(select, items=", ".join(items)).text()
+    return Statement(sql, writer.scans, writer.reads)
+
+
+def expression_text(expr: Expr, columns: Sequence[Column] = ()) -> str:
+    """Text that refers to the given columns as x0, x1, ..."""
+    writer = _Writer()
+    for column in columns:
+        writer.expr(column)
+    return writer.expr(expr)
+
+
+def scan_input(scan: ShardScan, shards: Iterable[Shard], where: str | None = None) -> ScanInput:
+    """The relation that a statement expects for a scan. Its columns are x0, x1, ..."""
+    pairs = enumerate(zip(scan.physical, scan.reads, strict=True))
+    columns = tuple(ScanColumn(f"x{i}", name, type_.stored()) for i, (name, type_) in pairs)
+    return ScanInput(columns, tuple(Shard(s.key, s.rows, s.size) for s in shards), where)
+
+
+@dataclass(frozen=True)
+class _Select:
+    """A SELECT under construction. Nodes add clauses to it for as long as SQL's order allows."""
+
+    source: str = ""
+    items: str = "*"
+    where: str = ""
+    tail: str = ""
+    is_join: bool = False
+
+    def text(self) -> str:
+        source = f" FROM {self.source}" if self.source else ""
+        return f"SELECT {self.items}{source}{self.where and ' WHERE '}{self.where}{self.tail}"
+
+    def open(self) -> "_Select":
+        """An equal SELECT that can still be given items."""
+        return self if self.items == "*" and not self.tail else _Select(f"({self.text()})")
+
+    def bare(self) -> "_Select":
+        """An equal SELECT that is only its source."""
+        return _Select(f"({self.text()})") if self.where else self.open()
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.expr = ExpressionWriter(self._query)
+        self.scans: dict[str, ShardScan] = {}
+        self.reads: dict[str, Read] = {}
+        self._rounds: dict[int, str] = {}
+
+    def select(self, node: Relation) -> _Select:
+        match node:
+            case ShardScan():
+                name = f"scan_{len(self.scans)}"
+                self.scans[name] = node
+                values = (from_stored(f"{name}.x{i}", t) for i, t in enumerate(node.reads))
+                return self._renamed(name, values, node.output)
+            case Read():
+                name = f"exchange_{len(self.reads)}"
+                self.reads[name] = node
+                places = map(node.exchange.producer.columns.index, node.picks)
+                return self._renamed(name, (f"c{i}" for i in places), node.output)
+            case Merged() | LastRound():
+                name = GATHERED if isinstance(node, Merged) else self._rounds[node.id]
+                return self._renamed(name, (f"c{i}" for i in range(len(node.output))), node.output)
+            case Values():
+                return self._values(node)
+            case Filter():
+                return replace(self.select(node.input).bare(), where=self.expr(node.condition))
+            case Project():
+                below = self.select(node.input)
+                if all(column == expr for column, expr in node.items) and not outer_columns(node):
+                    return below
+                return replace(below.open(), items=self._items(node.items))
+            case Join():
+                return self._join(node)
+            case Unnest():
+                return self._unnest(node)
+            case Aggregate():
+                return self._aggregate(node)
+            case Window():
+                below = self.select(node.input).open()
+                return replace(below, items=f"*, {self._items(node.calls)}")
+            case Top():
+                return self._top(node)
+            case UnionAll():
+                branches = " UNION ALL ".join(f"({self._query(b)})" for b in node.branches)
+                return self._aliased(branches, node.output)
+            case Recursive():
+                return self._recursive(node)
+        raise AssertionError(f"no rewrite removed {type(node).__name__}")
+
+    def _query(self, relation: Relation, *more: str) -> str:
+        """Exactly a relation's columns, in order."""
+        select = self.select(relation).open()
+        items = ", ".join([*map(self.expr, relation.columns), *more])
+        return replace(select, items=items or _NO_COLUMNS).text()
+
+    def _items(self, items: Iterable[tuple[Column, Expr]]) -> str:
+        return ", ".join(f"{self.expr(e)} AS {self.expr(c)}" for c, e in items) or _NO_COLUMNS
+
+    def _renamed(self, name: str, values: Iterable[str], columns: Sequence[Column]) -> _Select:
+        items = (f"{v} AS {self.expr(c)}" for v, c in zip(values, columns, strict=True))
+        return _Select(name, ", ".join(items) or _NO_COLUMNS)
+
+    def _aliased(self, query: str, columns: Sequence[Column]) -> _Select:
+        names = ", ".join(map(self.expr, columns))
+        return _Select(f"({query}) AS t({names or 'nothing'})", names or "nothing")
+
+    def _values(self, node: Values) -> _Select:
+        if len(node.rows) == 1:
+            return _Select(items=self._items(zip(node.output, node.rows[0], strict=True)))
+        if not node.rows:
+            nulls = ((column, Literal(column.type, None)) for column in node.output)
+            return _Select(items=self._items(nulls), where="FALSE")
+        rows = (f"({', '.join(map(self.expr, row)) or 'TRUE'})" for row in node.rows)
+        return self._aliased(f"VALUES {', '.join(rows)}", node.output)
+
+    def _join(self, node: Join) -> _Select:
+        probe, build, keyword = node.left, node.right, f"{node.kind.upper()} JOIN"
+        can_flip = node.kind not in (JoinKind.SEMI, JoinKind.ANTI) or join_keys(node)
+        if can_flip and not outer_columns(node) and estimate(probe).bytes < estimate(build).bytes:
+            probe, build, keyword = build, probe, _FLIPPED[node.kind]
+        left, right = self.select(probe).bare(), self.select(build).bare()
+        second = f"({right.text()})" if right.is_join else right.source
+        source = f"{left.source} {keyword} {second} ON {self.expr(node.condition)}"
+        return _Select(source, is_join=True)
+
+    def _unnest(self, node: Unnest) -> _Select:
+        element = self.expr(node.element)
+        offset = self.expr(node.offset) if node.offset else f"{element}_offset"
+        values = f"{element}_values"
+        below = self.select(node.input).open()
+        below = replace(below, items=f"*, {self.expr(node.array)} AS {values}")
+        spread = f"unnest({values}) AS {element}, generate_subscripts({values}, 1) - 1 AS {offset}"
+        if not node.outer:
+            items = spread if node.offset else f"unnest({values}) AS {element}"
+            select = replace(below.open(), items=f"*, {items}")
+            if node.condition == TRUE:
+                return select
+            return replace(select.bare(), where=self.expr(node.condition))
+        if has_subquery(node.condition):
+            matches = f"SELECT * FROM (SELECT {spread}) WHERE {self.expr(node.condition)}"
+            return _Select(f"({below.text()}) LEFT JOIN LATERAL ({matches}) ON TRUE", is_join=True)
+        # A lateral join costs 50 times what list functions do.
+        pairs = f"list_transform({values}, lambda e, i: struct_pack(e := e, i := i - 1))"
+        if node.condition != TRUE:
+            parts = f"struct_pack(e := {element}, i := {offset})"
+            test = f"CASE WHEN {self.expr(node.condition)} THEN {parts} END"
+            test = f"list_transform([place - 1], lambda {offset}: {test})[1]"
+            tested = f"list_transform({values}, lambda {element}, place: {test})"
+            pairs = f"list_filter({tested}, lambda e: e IS NOT NULL)"
+        kept, pair = f"{element}_kept", f"{element}_pair"
+        for items in (
+            f"{pairs} AS {kept}",
+            f"unnest(CASE WHEN len({kept}) > 0 THEN {kept} ELSE [NULL] END) AS {pair}",
+            f"{pair}.e AS {element}, {pair}.i AS {offset}",
+        ):
+            below = replace(below.open(), items=f"*, {items}")
+        return below
+
+    def _aggregate(self, node: Aggregate) -> _Select:
+        below = self.select(node.input).open()
+        if not node.columns:
+            return replace(below, items="count(*) AS nothing")
+        # SQL would give an aggregate of outer columns alone to the outer query, unless they
+        # are first made columns of this one.
+        if outer := sorted(map(self.expr, outer_columns(node) - set(node.input.columns))):
+            below = replace(below, items=f"*, {', '.join(f'{c} AS {c}' for c in outer)}").open()
+        places = ", ".join(str(i + 1) for i in range(len(node.keys)))
+        items = self._items((*node.keys, *node.aggregates))
+        return replace(below, items=items, tail=places and f" GROUP BY {places}")
+
+    def _top(self, node: Top) -> _Select:
+        tail = f" ORDER BY {functions.order_sql(node.keys, self.expr)}" if node.keys else ""
+        if node.count is not None:
+            # DuckDB refuses more than 2^62, and no input has that many rows.
+            tail += f" LIMIT {min(node.count, 2**61)} OFFSET {min(node.offset, 2**61)}"
+        return replace(self.select(node.input).open(), tail=tail)
+
+    def _recursive(self, node: Recursive) -> _Select:
+        name = self._rounds[node.id] = f"rounds_{len(self._rounds)}"
+        too_deep = f"A recursive CTE has reached the maximum of {MAX_RECURSION} iterations"
+        count = f"CASE WHEN max(n) < {MAX_RECURSION} THEN max(n) + 1 END"
+        next_round = f"coalesce((SELECT {count} FROM {name}), error({quote_text(too_deep)}))"
+        columns = "".join(f"c{i}, " for i in range(len(node.output)))
+        rounds = f"({self._query(node.base, '0')}) UNION ALL ({self._query(node.step, next_round)})"
+        query = f"WITH RECURSIVE {name}({columns}n) AS ({rounds}) SELECT * FROM {name} WHERE n >= 0"
+        return self._aliased(query, node.output)

@@ -1,0 +1,237 @@
+"""The binder, the planner and a slot's DuckDB in one process, for tests that need no services.
+
+Tables are real shards in a folder. A query runs either as one undistributed statement, or through
+the real distribution onto simulated leaves that take turns on the one connection.
+"""
+
+import asyncio
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from keyaki import sql
+from keyaki.core.errors import NotFound
+from keyaki.core.frames import decode_frame, encode_frame
+from keyaki.core.shard_writer import ShardWriter
+from keyaki.core.stages import GATHERED, NO_ROWS, Gather, Hold, StageReport, TaskReport
+from keyaki.core.store import open_store
+from keyaki.core.tables import Field, Snapshot, Table, TableName, new_table_id
+from keyaki.core.types import numeric
+from keyaki.plan import prepare
+from keyaki.plan.build import bottom_up
+from keyaki.plan.distribute import Strategy, execute
+from keyaki.plan.nodes import Delivery, Exchange, Read, Reuse
+from keyaki.plan.text import scan_input, statement_text
+from keyaki.root.engine.engine import result_table, result_target
+from keyaki.root.engine.explain import Rehearsal, describe_expected
+from keyaki.root.engine.progress import AttemptStats
+from keyaki.root.engine.stages import StageLog
+from keyaki.slot.database import connect, diagnose
+from keyaki.slot.orders import LocalScan, SlotConfig
+from keyaki.slot.relations import with_scans
+from keyaki.sql.catalog import Environment, TableSource
+from keyaki.sql.relations import Scan
+
+
+@dataclass(frozen=True)
+class SimulatedLeaf:
+    address: str
+    slots: int = 1
+    slot_memory: int = 2**30
+    hold_memory: int = 2**30
+
+
+def simulated_leaves(count, **options):
+    return [SimulatedLeaf(f"leaf-{i}", **options) for i in range(count)]
+
+
+@dataclass
+class Result:
+    names: tuple
+    types: tuple
+    table: pa.Table  # Of stored types.
+    stages: list
+
+    @property
+    def rows(self):
+        return list(zip(*(column.to_pylist() for column in self.table.columns), strict=True))
+
+
+class LocalWarehouse:
+    """A table is known by the last part of its name. Failures are KeyakiErrors, as in a cluster."""
+
+    def __init__(self, folder):
+        self.store = open_store(str(folder))
+        self.tables = {}
+        self._config = SlotConfig(2**32, folders=(str(folder),))
+        self._connection = connect(self._config)
+
+    def add(self, name, fields, shards, **options):
+        """`shards` are Arrow tables of stored types, each written as a shard of its own."""
+        table = Table(
+            name=TableName("keyaki", "local", name),
+            fields=tuple(fields),
+            id=new_table_id(),
+            **options,
+        )
+        written = []
+        for rows in shards:
+            writer = ShardWriter(self.store, table.write_target())
+            writer.write(rows)
+            written += writer.finish()
+        types = tuple(_narrowest(field, written) for field in table.fields)
+        self.tables[name.lower()] = Snapshot(table, 1, tuple(written), types)
+
+    def create(self, name, query, shards=1, **options):
+        """CREATE TABLE AS, with the rows dealt out to shards in turn."""
+        result = self.query(query)
+        fields = [Field.of(n, t) for n, t in zip(result.names, result.types, strict=True)]
+        dealt = (
+            result.table.take(pa.array(range(i, len(result.table), shards), "int64"))
+            for i in range(shards)
+        )
+        self.add(name, fields, dealt, **options)
+
+    def bind(self, text, **environment):
+        (node,) = sql.parse(text)
+        return sql.bind_query(node, Environment(self, **environment))
+
+    def plan(self, text, **environment):
+        return prepare(self.bind(text, **environment))
+
+    def query(self, text, leaves=None, strategy=None, **environment):
+        """Undistributed, unless `leaves` gives a count or a list of them."""
+        return self.run(self.plan(text, **environment), leaves, strategy)
+
+    def run(self, plan, leaves=None, strategy=None):
+        if leaves is None:
+            frame = encode_frame(self._undistributed(plan, plan.relation, stored=True))
+            return Result(plan.names, plan.types, result_table(plan, frame), [])
+        stats = AttemptStats(1)
+        runner = _Simulation(self, _as_leaves(leaves), stats)
+        target = result_target(plan, "results/")
+        outcome = asyncio.run(execute(plan, runner, strategy or Strategy(), target))
+        if outcome.frame is None:
+            parts = [pq.read_table(self.store.local_path(shard.key)) for shard in outcome.shards]
+            empty = pa.table({field.name: pa.nulls(0) for field in target.fields})
+            frame = encode_frame(pa.concat_tables(parts) if parts else empty)
+        return Result(
+            plan.names, plan.types, result_table(plan, outcome.frame or frame), stats.stages
+        )
+
+    def explain(self, text, leaves=2, strategy=None):
+        plan, stats = self.plan(text), AttemptStats(1)
+        rehearsal = Rehearsal(_as_leaves(leaves), stats)
+        asyncio.run(execute(plan, rehearsal, strategy or Strategy(), result_target(plan, "")))
+        return describe_expected(stats)
+
+    def table(self, path, as_of=None):
+        if path[-1].lower() not in self.tables:
+            raise NotFound(f"Not found: Table {'.'.join(path)}")
+        scan = Scan.of(self.tables[path[-1].lower()])
+        return TableSource(scan, scan.columns)
+
+    def function(self, path):
+        return None
+
+    def compute(self, text, scans=None, **relations):
+        paths = {
+            name: LocalScan(scan, [str(self.store.local_path(s.key)) for s in scan.shards])
+            for name, scan in (scans or {}).items()
+        }
+        for name, table in relations.items():
+            self._connection.register(name, table)
+        try:
+            return self._connection.sql(with_scans(text, paths)).to_arrow_table()
+        except Exception as error:
+            raise diagnose(error, self._config).failure.error() from error
+
+    def _undistributed(self, plan, relation, stored=False, done=None):
+        done = {} if done is None else done
+
+        def run_bodies(node):
+            if not isinstance(node, Reuse):
+                return node
+            if node.body not in done:
+                body = plan.bodies[node.body]
+                frame = encode_frame(self._undistributed(plan, body, done=done))
+                done[node.body] = Exchange(body, frame=frame)
+            return Read(node.output, done[node.body], node.picks, Delivery.BROADCAST)
+
+        statement = statement_text(bottom_up(relation, run_bodies), stored=stored)
+        scans = {name: scan_input(scan, scan.shards) for name, scan in statement.scans.items()}
+        reads = {name: decode_frame(read.exchange.frame) for name, read in statement.reads.items()}
+        return self.compute(statement.sql, scans, **reads)
+
+
+class _Simulation(StageLog):
+    def __init__(self, warehouse, leaves, stats):
+        super().__init__(stats)
+        self.leaves = leaves
+        self._warehouse = warehouse
+        self._pieces = {}
+
+    async def run(self, stage):
+        stats = self.begin(stage)
+        inline = {name: decode_frame(frame) for name, frame in stage.inline.items()}
+        outputs, reports = [], []
+        for task in stage.tasks:
+            reads = {n: pa.concat_tables(map(self._piece, p)) for n, p in task.exchanges.items()}
+            outputs.append(self._warehouse.compute(stage.sql, task.scans, **inline, **reads))
+            reports.append(TaskReport(task.index, task.leaf, len(outputs[-1])))
+        stats.rows = sum(map(len, outputs))
+        if isinstance(stage.output, Gather):
+            return StageReport(reports, encode_frame(self._merged(outputs, stage.output)))
+        for rows, report in zip(outputs, reports, strict=True):
+            if isinstance(stage.output, Hold):
+                self._hold(stage, rows, report)
+            else:
+                writer = ShardWriter(self._warehouse.store, stage.output.target)
+                writer.write(rows)
+                report.shards = writer.finish()
+        return StageReport(reports)
+
+    def release(self, stages):
+        for stage in stages:
+            self._pieces.pop(stage, None)
+
+    def _piece(self, piece):
+        parts = self._pieces[piece.stage][piece.task]
+        return parts[0][:0] if piece.partition == NO_ROWS else parts[piece.partition]
+
+    def _hold(self, stage, rows, report):
+        parts = [rows]
+        if stage.output.partitions > 1:
+            last = rows.num_columns - 1
+            matches = (pc.equal(rows[last], p) for p in range(stage.output.partitions))
+            parts = [rows.remove_column(last).filter(match) for match in matches]
+        self._pieces.setdefault(stage.id, {})[report.index] = parts
+        report.partition_rows = [len(part) for part in parts]
+        report.partition_bytes = [part.nbytes for part in parts]
+
+    def _merged(self, outputs, gather):
+        """Through a tree with a fan-in of two."""
+
+        def mixed(text, parts):
+            rows = pa.concat_tables(parts)
+            return self._warehouse.compute(text, **{GATHERED: rows}) if text else rows
+
+        while len(outputs) > 2:
+            outputs = [
+                mixed(gather.merge_sql, outputs[i : i + 2]) for i in range(0, len(outputs), 2)
+            ]
+        return mixed(gather.final_sql, outputs)
+
+
+def _as_leaves(leaves):
+    return simulated_leaves(leaves) if isinstance(leaves, int) else leaves
+
+
+def _narrowest(field, shards):
+    decimals = [s.columns[field.name].decimal for s in shards if field.name in s.columns]
+    if not decimals or None in decimals:
+        return field.type
+    scale = max(scale for _, scale in decimals)
+    return numeric(max(precision - scale for precision, scale in decimals) + scale, scale)
