@@ -80,7 +80,9 @@ class Tokens:
         scheme, _, token = authorization.partition(" ")
         principal = self._principals.get(_digest(token.strip()))
         if principal is None or scheme.lower() != "bearer":
-            message = "The request needs the header `Authorization: Bearer TOKEN`, with a valid token"
+            message = (
+                "The request needs the header `Authorization: Bearer TOKEN`, with a valid token"
+            )
             raise KeyakiError(message, reason=Reason.UNAUTHORIZED)
         return principal
 

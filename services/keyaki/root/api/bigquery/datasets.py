@@ -1,0 +1,187 @@
+"""The projects and datasets collections. A project is only a name, which exists once it is used."""
+
+import zlib
+from typing import Literal
+
+from aiohttp import web
+from msgspec.structs import replace
+
+from keyaki.core.catalog import Dataset
+from keyaki.core.errors import KeyakiError
+from keyaki.root.api.bigquery.names import (
+    DatasetReference,
+    Labels,
+    Location,
+    dataset_of,
+    dataset_reference,
+    project_of,
+)
+from keyaki.root.api.bigquery.pages import ListPaging, list_page
+from keyaki.root.api.bigquery.patching import changed_document
+from keyaki.root.api.bigquery.schema import RoundingMode
+from keyaki.root.api.context import Call
+from keyaki.root.api.options import (
+    Count,
+    Document,
+    Options,
+    QueryString,
+    parse,
+    read_document,
+    read_query_string,
+)
+from keyaki.root.api.replies import int64, json_reply, present
+from keyaki.root.jobs.record import RESULTS_DATASET
+
+
+class DatasetResource(Options, frozen=True):
+    harmless = (
+        "kind",
+        "id",
+        "etag",
+        "selfLink",
+        "type",
+        "creationTime",
+        "lastModifiedTime",
+        "storageBillingModel",
+    )
+
+    dataset_reference: DatasetReference | None = None
+    location: Location = ""
+    description: str | None = None
+    friendly_name: str | None = None
+    labels: Labels = {}  # noqa: RUF012
+    default_table_expiration_ms: Count | None = None
+    default_partition_expiration_ms: Count | None = None
+    default_rounding_mode: RoundingMode | None = None
+
+    def applied_to(self, dataset: Dataset) -> Dataset:
+        return replace(
+            dataset,
+            description=self.description,
+            friendly_name=self.friendly_name,
+            labels=self.labels,
+            default_table_expiration_ms=self.default_table_expiration_ms or None,
+            default_partition_expiration_ms=self.default_partition_expiration_ms or None,
+        )
+
+
+class DatasetView(QueryString, frozen=True):
+    """Datasets have no access lists, so any view of one is the same."""
+
+    harmless = (*QueryString.harmless, "accessPolicyVersion", "datasetView")
+
+    update_mode: Literal["UPDATE_MODE_UNSPECIFIED", "UPDATE_METADATA", "UPDATE_FULL"] | None = None
+
+
+class DatasetListing(ListPaging, frozen=True):
+    all: bool = False
+    filter: str = ""
+
+
+class Deletion(QueryString, frozen=True):
+    delete_contents: bool = False
+
+
+async def list_projects(call: Call) -> web.Response:
+    names = {dataset.name.project for dataset in await _readable(call, None)}
+    paging = read_query_string(call.request, ListPaging)
+    page, more = list_page([*names | {call.root.settings.project}], paging, str)
+    projects = [
+        {
+            "kind": "bigquery#project",
+            "id": name,
+            "numericId": str(zlib.crc32(name.encode())),
+            "friendlyName": name,
+            "projectReference": {"projectId": name},
+        }
+        for name in page
+    ]
+    return json_reply({"kind": "bigquery#projectList", "projects": projects, **more})
+
+
+async def list_(call: Call) -> web.Response:
+    listing = read_query_string(call.request, DatasetListing)
+    wanted = _label_filter(listing.filter)
+    datasets = [
+        dataset
+        for dataset in await _readable(call, project_of(call))
+        if (listing.all or not dataset.name.dataset.startswith("_"))
+        and all(
+            key in dataset.labels and value in ("", "*", dataset.labels[key])
+            for key, value in wanted
+        )
+    ]
+    page, more = list_page(datasets, listing, lambda dataset: dataset.name.dataset)
+    return json_reply({"kind": "bigquery#datasetList", "datasets": [*map(_document, page)], **more})
+
+
+async def get(call: Call) -> web.Response:
+    name = dataset_of(call)
+    call.principal.check_read(name.project, name.dataset)
+    return json_reply(_document(await call.root.gateway.dataset(name)))
+
+
+async def insert(call: Call) -> web.Response:
+    resource = parse(DatasetResource, await read_document(call.request))
+    if resource.dataset_reference is None:
+        raise KeyakiError("A dataset needs a datasetReference")
+    name = resource.dataset_reference.name(project_of(call))
+    call.principal.check_write(name.project, name.dataset)
+    if name.dataset == RESULTS_DATASET:
+        raise KeyakiError(f"The dataset name {RESULTS_DATASET} is kept for the results of queries")
+    dataset = resource.applied_to(Dataset(name=name, location=resource.location or "US"))
+    return json_reply(_document(await call.root.gateway.create_dataset(dataset)))
+
+
+async def update(call: Call) -> web.Response:
+    name = dataset_of(call)
+    call.principal.check_write(name.project, name.dataset)
+    current = await call.root.gateway.dataset(name)
+    resource = parse(DatasetResource, await changed_document(call.request, _document(current)))
+    reference = resource.dataset_reference
+    if (reference and reference.name(name.project) != name) or resource.location not in (
+        "",
+        current.location,
+    ):
+        raise KeyakiError("A dataset's name and location cannot be changed")
+    updated = await call.root.gateway.update_dataset(resource.applied_to(current), current.etag)
+    return json_reply(_document(updated))
+
+
+async def delete(call: Call) -> web.Response:
+    name = dataset_of(call)
+    call.principal.check_write(name.project, name.dataset)
+    cascade = read_query_string(call.request, Deletion).delete_contents
+    await call.root.gateway.delete_dataset(name, cascade=cascade)
+    return web.Response(status=204)
+
+
+async def _readable(call: Call, project: str | None) -> list[Dataset]:
+    datasets = await call.root.gateway.datasets(project)
+    return [d for d in datasets if call.principal.may_read(d.name.project, d.name.dataset)]
+
+
+def _label_filter(text: str) -> list[tuple[str, str]]:
+    """Each label that a filter such as "labels.team:web labels.live" asks for, with its value."""
+    terms = text.split()
+    if not all(term.startswith("labels.") for term in terms):
+        raise KeyakiError("A dataset filter must be like `labels.KEY` or `labels.KEY:VALUE`")
+    return [term.removeprefix("labels.").partition(":")[::2] for term in terms]
+
+
+def _document(dataset: Dataset) -> Document:
+    return present(
+        kind="bigquery#dataset",
+        id=str(dataset.name),
+        etag=dataset.etag,
+        datasetReference=dataset_reference(dataset.name),
+        type="DEFAULT",
+        location=dataset.location,
+        description=dataset.description,
+        friendlyName=dataset.friendly_name,
+        labels=dataset.labels or None,
+        defaultTableExpirationMs=int64(dataset.default_table_expiration_ms),
+        defaultPartitionExpirationMs=int64(dataset.default_partition_expiration_ms),
+        creationTime=int64(dataset.created_ms),
+        lastModifiedTime=int64(dataset.modified_ms),
+    )

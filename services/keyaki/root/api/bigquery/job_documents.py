@@ -1,0 +1,141 @@
+"""A job's record as BigQuery's Job resource."""
+
+from keyaki.core.tables import TableName
+from keyaki.root.api.bigquery.names import table_reference
+from keyaki.root.api.bigquery.schema import schema_document
+from keyaki.root.api.options import Document
+from keyaki.root.api.replies import error_detail, int64, present
+from keyaki.root.engine.progress import StageStats
+from keyaki.root.jobs.record import JobRecord, Report
+from keyaki.root.statements import DdlEffect
+
+_STAGE_STATUS = {"running": "RUNNING", "done": "COMPLETE", "failed": "FAILED"}
+
+
+def job_reference(record: JobRecord) -> Document:
+    return {"projectId": record.name.project, "jobId": record.name.id, "location": record.location}
+
+
+def job_document(record: JobRecord, *, stages: bool = True) -> Document:
+    status: Document = {"state": record.state}
+    if record.failure is not None:
+        error = error_detail(record.failure.error())
+        status.update(errorResult=error, errors=[error])
+    return {
+        "kind": "bigquery#job",
+        "id": f"{record.name.project}:{record.location}.{record.name.id}",
+        "etag": record.state,
+        "jobReference": job_reference(record),
+        "user_email": record.owner,
+        "configuration": _configuration(record),
+        "status": status,
+        "statistics": _statistics(record, stages),
+    }
+
+
+def listed_job_document(record: JobRecord, *, full: bool) -> Document:
+    document = job_document(record, stages=False)
+    if not full:
+        del document["configuration"]
+    return {
+        **document,
+        **present(state=record.state, errorResult=document["status"].get("errorResult")),
+    }
+
+
+def dml_counts(report: Report) -> Document:
+    if report.dml is None:
+        return {}
+    counts = {
+        "insertedRowCount": str(report.dml.inserted),
+        "updatedRowCount": str(report.dml.updated),
+        "deletedRowCount": str(report.dml.deleted),
+    }
+    return {"numDmlAffectedRows": str(report.dml.affected), "dmlStats": counts}
+
+
+def _configuration(record: JobRecord) -> Document:
+    """Clients find a query's rows, and dbt a new table's size, through `destinationTable`."""
+    configuration = {**record.configuration, "jobType": record.kind.upper()}
+    if record.kind == "query":
+        query = configuration["query"] = {"useLegacySql": False, **configuration["query"]}
+        if record.destination is not None and not query.get("destinationTable"):
+            query["destinationTable"] = table_reference(record.destination)
+    return configuration
+
+
+def _statistics(record: JobRecord, stages: bool) -> Document:
+    report = record.report
+    statistics = present(
+        creationTime=int64(record.created_ms),
+        startTime=int64(record.created_ms),
+        endTime=int64(record.ended_ms),
+        totalBytesProcessed=int64(record.bytes_processed),
+        totalSlotMs=int64(record.progress.slot_ms),
+        keyaki=record.progress if stages else None,
+    )
+    if record.kind == "query":
+        statistics["query"] = _query_statistics(record, stages)
+    elif report.load is not None:
+        statistics["load"] = {
+            "inputFiles": str(report.load.input_files),
+            "inputFileBytes": str(report.load.input_bytes),
+            "outputRows": str(report.load.output_rows),
+            "outputBytes": str(report.load.output_bytes),
+            "badRecords": str(report.load.bad_records),
+        }
+    elif report.extracted_files:
+        statistics["extract"] = {"destinationUriFileCounts": [*map(str, report.extracted_files)]}
+    elif record.kind == "copy":
+        statistics["copy"] = {"copiedRows": str(report.written_rows)}
+    return statistics
+
+
+def _query_statistics(record: JobRecord, stages: bool) -> Document:
+    report = record.report
+    return present(
+        statementType=report.statement_type,
+        cacheHit=report.cache_hit,
+        totalBytesProcessed=int64(record.bytes_processed),
+        totalBytesBilled=int64(record.bytes_billed),
+        totalSlotMs=int64(record.progress.slot_ms),
+        referencedTables=[table_reference(name) for name in report.referenced_tables],
+        schema=schema_document(report.fields) if stages and report.fields else None,
+        queryPlan=[_stage(stage) for stage in record.progress.stages] if stages else None,
+        **dml_counts(report),
+        **(_ddl_effect(report.ddl) if report.ddl else {}),
+    )
+
+
+def _ddl_effect(ddl: DdlEffect) -> Document:
+    if ddl.kind == "dataset":
+        target = dict(zip(("projectId", "datasetId"), ddl.target, strict=True))
+    else:
+        target = table_reference(TableName(*ddl.target), f"{ddl.kind}Id")
+    return {"ddlOperationPerformed": ddl.operation, f"ddlTarget{ddl.kind.title()}": target}
+
+
+def _stage(stage: StageStats) -> Document:
+    leaf_ms = [leaf.run_ms for leaf in stage.leaves] or [0]
+    is_running = stage.state == "running"
+    return present(
+        id=str(stage.id),
+        name=f"S{stage.id:02}: {stage.exchange.title()}",
+        status=_STAGE_STATUS[stage.state],
+        inputStages=[str(number) for number in stage.inputs],
+        startMs=int64(stage.start_ms),
+        endMs=None if is_running else int64(stage.start_ms + stage.elapsed_ms),
+        slotMs=int64(stage.slot_ms),
+        computeMsAvg=int64(sum(leaf_ms) / len(leaf_ms)),
+        computeMsMax=int64(max(leaf_ms)),
+        parallelInputs=str(stage.tasks),
+        completedParallelInputs=str(sum(leaf.tasks for leaf in stage.leaves)),
+        recordsWritten=str(stage.rows),
+        shuffleOutputBytes=str(stage.bytes),
+        shuffleOutputBytesSpilled="0",
+        steps=[{"kind": _step_kind(step), "substeps": [step.strip()]} for step in stage.steps],
+    )
+
+
+def _step_kind(step: str) -> str:
+    return step.strip().partition(" ")[0].upper()

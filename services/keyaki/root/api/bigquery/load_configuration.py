@@ -1,0 +1,112 @@
+"""The options of a load job."""
+
+import re
+from typing import Literal
+
+from msgspec.structs import replace
+
+from keyaki.core.errors import KeyakiError
+from keyaki.core.loads import SourceFormat, SourceOptions
+from keyaki.root.api.bigquery.names import Labels
+from keyaki.root.api.bigquery.query_configuration import Target
+from keyaki.root.api.bigquery.schema import Schema
+from keyaki.root.api.options import Count, Options, refusal
+from keyaki.root.loading import LoadRequest
+from keyaki.root.statements import WriteDisposition
+
+
+class ParquetOptions(Options, frozen=True):
+    harmless = ("enumAsString",)  # An ENUM is always loaded as a STRING.
+
+    enable_list_inference: bool = True
+    map_target_type: Literal["MAP_TARGET_TYPE_UNSPECIFIED", "ARRAY_OF_STRUCT"] | None = None
+
+
+class TableProperties(Options, frozen=True):
+    description: str | None = None
+    friendly_name: str | None = None
+    labels: Labels = {}  # noqa: RUF012
+
+
+class LoadConfiguration(Target, frozen=True, kw_only=True):
+    # Avro is refused as a format, and control characters are always preserved.
+    harmless = ("useAvroLogicalTypes", "preserveAsciiControlCharacters")
+
+    source_uris: tuple[str, ...] = ()
+    source_format: SourceFormat = SourceFormat.CSV
+    schema: Schema = Schema()
+    autodetect: bool = False
+    ignore_unknown_values: bool = False
+    max_bad_records: Count = 0
+    field_delimiter: str | None = None
+    quote: str = '"'
+    skip_leading_rows: Count | None = None
+    null_marker: str | None = None
+    null_markers: tuple[str, ...] = ()
+    allow_quoted_newlines: bool = False
+    allow_jagged_rows: bool = False
+    encoding: str = "UTF-8"
+    parquet_options: ParquetOptions = ParquetOptions()
+    destination_table_properties: TableProperties = TableProperties()
+    # Honoured only where they ask for what Keyaki does anyway.
+    decimal_target_types: tuple[str, ...] = ("NUMERIC",)
+    time_zone: Literal["", "UTC"] = ""
+    timestamp_target_precision: tuple[Literal[6], ...] = ()
+    column_name_character_map: Literal["COLUMN_NAME_CHARACTER_MAP_UNSPECIFIED", "STRICT"] | None = (
+        None
+    )
+    file_set_spec_type: Literal["FILE_SET_SPEC_TYPE_FILE_SYSTEM_MATCH"] | None = None
+
+    def as_request(self, project: str) -> LoadRequest:
+        if self.decimal_target_types and "NUMERIC" not in self.decimal_target_types:
+            raise refusal("decimalTargetTypes without NUMERIC")
+        for uri in self.source_uris:
+            check_uri(uri)
+        target = self.destination(project, WriteDisposition.APPEND)
+        decorator = "" if target.partition is None else f"${target.partition}"
+        return LoadRequest(
+            destination=replace(target.table, table=target.table.table + decorator),
+            source_uris=self.source_uris,
+            options=self._source_options(),
+            fields=self.schema.columns() or None,
+            autodetect=self.autodetect,
+            write_disposition=target.write.value,
+            create_if_needed=target.create_if_needed,
+            allow_field_addition=target.allow_field_addition,
+            allow_field_relaxation=target.allow_field_relaxation,
+            partitioning=target.partitioning,
+            clustering=target.clustering,
+            require_partition_filter=target.require_partition_filter,
+            description=self.destination_table_properties.description,
+            friendly_name=self.destination_table_properties.friendly_name,
+            labels=self.destination_table_properties.labels,
+        )
+
+    def _source_options(self) -> SourceOptions:
+        if self.null_marker is not None and self.null_markers:
+            raise KeyakiError("Give nullMarker or nullMarkers, not both")
+        return SourceOptions(
+            format=self.source_format,
+            ignore_unknown_values=self.ignore_unknown_values,
+            max_bad_records=self.max_bad_records,
+            field_delimiter=self.field_delimiter and delimiter_named(self.field_delimiter),
+            quote=self.quote,
+            skip_leading_rows=self.skip_leading_rows,
+            null_markers=self.null_markers if self.null_marker is None else (self.null_marker,),
+            allow_quoted_newlines=self.allow_quoted_newlines,
+            allow_jagged_rows=self.allow_jagged_rows,
+            encoding=self.encoding,
+            enable_list_inference=self.parquet_options.enable_list_inference,
+        )
+
+
+def delimiter_named(name: str) -> str:
+    return "\t" if name in ("\\t", "tab") else name
+
+
+def check_uri(uri: str) -> None:
+    """Refuses credentials before they can reach the job's record."""
+    if re.match(r"[^/]*//(?:[^/]*@|[^/]*:.*@)", uri) or re.search(
+        r"\?.*(?i:signature|token)=", uri
+    ):
+        raise KeyakiError("A URI must not hold credentials: Keyaki uses the cluster's own")

@@ -1,0 +1,119 @@
+"""Pages: of rows, bounded in bytes, and of lists of resources."""
+
+import asyncio
+import bisect
+import re
+from collections.abc import Callable, Sequence
+from typing import Literal, TypeVar
+
+import msgspec
+import numpy as np
+import pyarrow.compute as pc
+
+from keyaki.core.errors import KeyakiError, Reason
+from keyaki.root.api.options import Count, Document, Options, QueryString
+from keyaki.root.api.replies import present
+from keyaki.root.results.json import JsonStyle, refuse_null_elements, rows_as_objects
+from keyaki.root.results.sources import RowSource
+from keyaki.root.results.text import Timestamps, to_bytes
+
+_PAGE_ROWS = 100_000
+_PAGE_BYTES = 10 << 20
+_ROW_BYTES = 100 << 20
+_LIST_PAGE = 1000
+_ROW_TOKEN = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,15}-[0-9a-f]{20}))?")
+
+_Item = TypeVar("_Item")
+_TimestampFormat = Literal[
+    "TIMESTAMP_OUTPUT_FORMAT_UNSPECIFIED", "FLOAT64", "INT64", "ISO8601_STRING"
+]
+_TIMESTAMPS = {
+    "FLOAT64": Timestamps.SECONDS,
+    "INT64": Timestamps.MICROS,
+    "ISO8601_STRING": Timestamps.ISO,
+}
+
+
+class FormatOptions(Options, frozen=True):
+    use_int64_timestamp: bool = False
+    timestamp_output_format: _TimestampFormat = "TIMESTAMP_OUTPUT_FORMAT_UNSPECIFIED"
+
+
+class RowPaging(QueryString, frozen=True):
+    max_results: Count | None = None
+    start_index: Count = 0
+    page_token: str | None = None
+    use_int64_timestamp: bool = msgspec.field(default=False, name="formatOptions.useInt64Timestamp")
+    timestamp_output_format: _TimestampFormat = msgspec.field(
+        default="TIMESTAMP_OUTPUT_FORMAT_UNSPECIFIED", name="formatOptions.timestampOutputFormat"
+    )
+
+    @property
+    def position(self) -> tuple[int, str]:
+        """The first row's index, and the pin of the table's snapshot, if there is one."""
+        if self.page_token is None:
+            return self.start_index, ""
+        if (token := _ROW_TOKEN.fullmatch(self.page_token)) is None:
+            raise KeyakiError("Invalid pageToken")
+        return int(token[1]), token[2] or ""
+
+    @property
+    def style(self) -> JsonStyle:
+        default = Timestamps.MICROS if self.use_int64_timestamp else Timestamps.SECONDS
+        return JsonStyle(_TIMESTAMPS.get(self.timestamp_output_format, default), cells=True)
+
+
+class ListPaging(QueryString, frozen=True):
+    max_results: Count | None = None
+    page_token: str = ""
+
+
+async def row_page(
+    rows: RowSource, paging: RowPaging, pin: str = "", *, is_result: bool
+) -> Document:
+    """`totalRows`, `rows` and, unless this is the last page, `pageToken`."""
+    start, _ = paging.position
+    limit = min(_PAGE_ROWS if paging.max_results is None else paging.max_results, _PAGE_ROWS)
+    if limit == 0 or start >= rows.total:
+        encoded, count = None, 0
+    elif rows.are_few:
+        encoded, count = _encode(rows, start, limit, paging.style, is_result)
+    else:
+        encoded, count = await asyncio.to_thread(
+            _encode, rows, start, limit, paging.style, is_result
+        )
+    token = f"{start + count}-{pin}".rstrip("-") if start + count < rows.total else None
+    return present(totalRows=str(rows.total), rows=encoded, pageToken=token)
+
+
+def list_page(
+    items: Sequence[_Item], paging: ListPaging, key: Callable[[_Item], str]
+) -> tuple[Sequence[_Item], Document]:
+    """A page in order of key, and `nextPageToken`. What others add or drop cannot shift it."""
+    ordered = sorted(items, key=key)
+    start = bisect.bisect_right(ordered, paging.page_token, key=key)
+    page = ordered[start : start + (paging.max_results or _LIST_PAGE)]
+    return page, {"nextPageToken": key(page[-1])} if start + len(page) < len(ordered) else {}
+
+
+def _encode(
+    rows: RowSource, start: int, limit: int, style: JsonStyle, is_result: bool
+) -> tuple[msgspec.Raw, int]:
+    pieces: list[bytes] = []
+    count, room = 0, _PAGE_BYTES
+    for whole_batch in rows.batches(start):
+        batch = whole_batch.slice(0, limit - count)
+        if is_result:
+            refuse_null_elements(batch, rows.fields)
+        texts = rows_as_objects(batch, rows.fields, style)
+        ends = np.cumsum(pc.binary_length(texts).to_numpy() + 1)
+        fitting = max(int(np.searchsorted(ends, room, side="right")), 0 if count else 1)
+        if not count and ends[0] > _ROW_BYTES:
+            message = f"Row {start} is larger than {_ROW_BYTES >> 20} MB as JSON"
+            raise KeyakiError(message, reason=Reason.RESPONSE_TOO_LARGE)
+        if fitting:
+            pieces.append(to_bytes(texts.slice(0, fitting), ","))
+            count, room = count + fitting, room - len(pieces[-1]) - 1
+        if fitting < len(texts) or count == limit:
+            break
+    return msgspec.Raw(b"[" + b",".join(pieces) + b"]"), count

@@ -1,0 +1,161 @@
+"""jobs.query and jobs.getQueryResults."""
+
+import dataclasses
+import hashlib
+import itertools
+from typing import Literal
+
+import msgspec
+from aiohttp import web
+
+from keyaki.core.errors import Duplicate, KeyakiError
+from keyaki.core.store import now_ms
+from keyaki.root.api.bigquery.job_documents import dml_counts, job_reference
+from keyaki.root.api.bigquery.jobs import job_named
+from keyaki.root.api.bigquery.names import Location, project_of
+from keyaki.root.api.bigquery.pages import FormatOptions, RowPaging, row_page
+from keyaki.root.api.bigquery.schema import schema_document
+from keyaki.root.api.bigquery.submissions import submission_of
+from keyaki.root.api.context import Call
+from keyaki.root.api.options import (
+    Count,
+    Document,
+    Options,
+    parse,
+    read_document,
+    read_query_string,
+)
+from keyaki.root.api.replies import int64, json_reply, present
+from keyaki.root.jobs.failures import RETRIED
+from keyaki.root.jobs.job import Job, Submission, dry_run
+from keyaki.root.jobs.lifecycle import Jobs
+from keyaki.root.jobs.record import JobName, JobRecord
+
+_DEFAULT_WAIT_MS = 10_000
+_LONGEST_WAIT_MS = 200_000
+_REQUEST_ID_MS = 15 * 60 * 1000
+
+# A QueryRequest's other members are those of a query job's configuration.
+_JOB_OPTIONS = ("dryRun", "jobTimeoutMs", "labels", "maxSlots", "reservation")
+
+
+class Delivery(Options, frozen=True):
+    """The members of a QueryRequest that are about the call, and not about the query."""
+
+    kind: str = ""
+    location: Location = ""
+    request_id: str = ""
+    timeout_ms: Count = _DEFAULT_WAIT_MS
+    max_results: Count | None = None
+    format_options: FormatOptions = FormatOptions()
+    query_results_format: Literal["QUERY_RESULTS_FORMAT_UNSPECIFIED", "STRUCT_ENCODING"] | None = (
+        None
+    )
+    job_creation_mode: Literal[
+        "JOB_CREATION_MODE_UNSPECIFIED", "JOB_CREATION_REQUIRED", "JOB_CREATION_OPTIONAL"
+    ] = "JOB_CREATION_REQUIRED"
+
+
+class ResultPaging(RowPaging, frozen=True):
+    timeout_ms: Count = _DEFAULT_WAIT_MS
+
+
+async def query(call: Call) -> web.Response:
+    members = await read_document(call.request)
+    delivery = parse(Delivery, _take(members, Delivery.__struct_encode_fields__))
+    configuration = {**_take(members, _JOB_OPTIONS), "query": members}
+    submission = await submission_of(call, project_of(call), configuration)
+    if submission.dry_run:
+        record = await dry_run(submission)
+        return json_reply({**_totals(record), "kind": "bigquery#queryResponse"})
+    is_optional = delivery.job_creation_mode == "JOB_CREATION_OPTIONAL"
+    submission = dataclasses.replace(
+        submission,
+        location=delivery.location or submission.location,
+        fleeting=is_optional and not submission.writes,
+    )
+    if delivery.request_id and submission.writes:
+        job = await _submit_once(call.root.jobs, submission, delivery.request_id)
+    else:
+        job = await call.root.jobs.submit(submission)
+    paging = ResultPaging(
+        max_results=delivery.max_results,
+        timeout_ms=delivery.timeout_ms,
+        **msgspec.structs.asdict(delivery.format_options),
+    )
+    reply = await _results(call, job, paging)
+    return json_reply({**reply, "kind": "bigquery#queryResponse", "queryId": job.record.name.id})
+
+
+async def get_results(call: Call) -> web.Response:
+    paging = read_query_string(call.request, ResultPaging)
+    job = await job_named(call)
+    if job.record.kind != "query":
+        raise KeyakiError(f"Job {job.record.name} is not a query")
+    reply = await _results(call, job, paging)
+    return json_reply({**reply, "kind": "bigquery#getQueryResultsResponse"})
+
+
+def _take(members: Document, names: tuple[str, ...]) -> Document:
+    return {name: members.pop(name) for name in names if name in members}
+
+
+async def _submit_once(jobs: Jobs, submission: Submission, request_id: str) -> Job:
+    """The job's id follows from the request, so a request that is sent again finds its job."""
+    request = (submission.principal.name, request_id, submission.configuration)
+    digest = hashlib.sha256(msgspec.json.encode(request, order="sorted")).hexdigest()[:32]
+    for run in itertools.count():
+        name = JobName(submission.project, f"job_{digest}_{run}")
+        try:
+            return await jobs.submit(dataclasses.replace(submission, id=name.id))
+        except Duplicate:
+            job = await jobs.find(name.key)
+        if (
+            job is not None
+            and job.record.owner == submission.principal.name
+            and _stands(job.record)
+        ):
+            return job
+    raise AssertionError
+
+
+def _stands(record: JobRecord) -> bool:
+    """Whether the job still answers its requestId."""
+    if record.failure is not None and record.failure.reason in RETRIED:
+        return False
+    return record.ended_ms is None or now_ms() - record.ended_ms < _REQUEST_ID_MS
+
+
+async def _results(call: Call, job: Job, paging: ResultPaging) -> Document:
+    """A failed job is an HTTP error here: given 200 and `errors`, clients see an empty result."""
+    reply = {"jobReference": job_reference(job.record), "location": job.record.location}
+    if not await job.wait(min(paging.timeout_ms, _LONGEST_WAIT_MS) / 1000):
+        return {**reply, "jobComplete": False}
+    record = job.record
+    record.check()
+    reply.update(_totals(record))
+    _, pin = paging.position
+    if record.report.result is not None:
+        rows = await call.root.results.rows(record)
+        return {**reply, **await row_page(rows, paging, is_result=True)}
+    if (table := record.chosen_destination) is not None:
+        reading = await call.root.table_rows.read(call.principal, table, pin)
+        reply["schema"] = schema_document(reading.rows.fields)
+        return {**reply, **await row_page(reading.rows, paging, reading.pin, is_result=False)}
+    return {**reply, "totalRows": "0", "schema": {"fields": []}}
+
+
+def _totals(record: JobRecord) -> Document:
+    return present(
+        jobComplete=True,
+        schema=schema_document(record.report.fields),
+        statementType=record.report.statement_type,
+        cacheHit=record.report.cache_hit,
+        totalBytesProcessed=int64(record.bytes_processed),
+        totalBytesBilled=int64(record.bytes_billed),
+        totalSlotMs=int64(record.progress.slot_ms),
+        creationTime=int64(record.created_ms),
+        startTime=int64(record.created_ms),
+        endTime=int64(record.ended_ms),
+        **dml_counts(record.report),
+    )

@@ -1,0 +1,112 @@
+"""The options of a query job, and of the table that a query, a load or a copy writes to."""
+
+from functools import partial
+from typing import Annotated, Literal
+
+import msgspec
+
+from keyaki.core.errors import KeyakiError, QueryError
+from keyaki.core.shard_partitions import split_decorator
+from keyaki.root.access import Principal
+from keyaki.root.api.bigquery.names import DatasetReference, TableReference
+from keyaki.root.api.bigquery.parameters import MAX_PARAMETERS, Parameter, constants
+from keyaki.root.api.bigquery.schema import Layout
+from keyaki.root.api.options import Count, Options, refusal
+from keyaki.root.jobs.query import Query
+from keyaki.root.statements import Destination, WriteDisposition
+
+_MAX_QUERY_CHARACTERS = 1 << 20
+
+
+class Target(Layout, frozen=True, kw_only=True):
+    destination_table: TableReference | None = None
+    create_disposition: Literal["CREATE_IF_NEEDED", "CREATE_NEVER"] = "CREATE_IF_NEEDED"
+    write_disposition: WriteDisposition | None = None
+    schema_update_options: tuple[
+        Literal["ALLOW_FIELD_ADDITION", "ALLOW_FIELD_RELAXATION"], ...
+    ] = ()
+
+    def destination(self, project: str, default: WriteDisposition) -> Destination:
+        if self.destination_table is None:
+            raise KeyakiError("destinationTable is required")
+        table, partition = split_decorator(self.destination_table.name(project))
+        return Destination(
+            table=table,
+            partition=partition,
+            write=self.write_disposition or default,
+            create_if_needed=self.create_disposition == "CREATE_IF_NEEDED",
+            allow_field_addition="ALLOW_FIELD_ADDITION" in self.schema_update_options,
+            allow_field_relaxation="ALLOW_FIELD_RELAXATION" in self.schema_update_options,
+            partitioning=self.partitioning,
+            clustering=self.clustering.fields,
+            require_partition_filter=self.needs_partition_filter,
+        )
+
+
+class ConnectionProperty(Options, frozen=True):
+    key: str
+    value: str = ""
+
+
+class ScriptOptions(Options, frozen=True):
+    key_result_statement: Literal["KEY_RESULT_STATEMENT_KIND_UNSPECIFIED", "LAST"] = "LAST"
+
+
+class QueryConfiguration(Target, frozen=True, kw_only=True):
+    # BigQuery itself ignores these outside legacy SQL, but for `priority`, which only delays.
+    harmless = (
+        "allowLargeResults",
+        "flattenResults",
+        "maximumBillingTier",
+        "preserveNulls",
+        "priority",
+    )
+
+    query: str
+    default_dataset: DatasetReference | None = None
+    query_parameters: Annotated[tuple[Parameter, ...], msgspec.Meta(max_length=MAX_PARAMETERS)] = ()
+    parameter_mode: str = ""
+    maximum_bytes_billed: Count | None = None
+    use_query_cache: bool = True
+    use_legacy_sql: bool = False
+    connection_properties: tuple[ConnectionProperty, ...] = ()
+    script_options: ScriptOptions | None = None
+
+    def as_query(self, principal: Principal, project: str, *, dry_run: bool, native: bool) -> Query:
+        """A `native` query comes from POST /query, and is spared what only BigQuery's API needs."""
+        self._check()
+        dataset = self.default_dataset and self.default_dataset.name(project)
+        given = (self.query_parameters, self.parameter_mode)
+        has_table = self.destination_table is not None
+        return Query(
+            sql=self.query,
+            principal=principal,
+            project=project,
+            default_dataset=(dataset.project, dataset.dataset) if dataset else None,
+            parameter_text=msgspec.json.encode(given) if self.query_parameters else b"",
+            parameters=partial(constants, *given),
+            destination=self.destination(project, WriteDisposition.EMPTY) if has_table else None,
+            maximum_bytes_billed=self.maximum_bytes_billed,
+            use_cache=self.use_query_cache,
+            allow_null_elements=native,
+            dry_run=dry_run,
+        )
+
+    def _check(self) -> None:
+        if self.use_legacy_sql:
+            raise QueryError("Legacy SQL is not supported")
+        if len(self.query) > _MAX_QUERY_CHARACTERS:
+            raise QueryError(
+                f"The query is too large: the limit is {_MAX_QUERY_CHARACTERS} characters"
+            )
+        for setting in self.connection_properties:
+            if (setting.key, setting.value) != (
+                "time_zone",
+                "UTC",
+            ) and setting.key != "query_label":
+                raise refusal(f"connectionProperties.{setting.key}")
+        shapes_table = self.partitioning or self.clustering.fields or self.schema_update_options
+        if shapes_table and self.destination_table is None:
+            raise KeyakiError(
+                "Partitioning, clustering and schemaUpdateOptions need a destinationTable"
+            )

@@ -1,0 +1,79 @@
+"""The routines collection. CREATE FUNCTION makes routines; here they are read and dropped."""
+
+from aiohttp import web
+
+from keyaki.core.catalog import Routine
+from keyaki.core.types import Kind, Type
+from keyaki.root.api.bigquery.names import dataset_of, table_of, table_reference
+from keyaki.root.api.bigquery.pages import ListPaging, list_page
+from keyaki.root.api.context import Call
+from keyaki.root.api.options import Document, QueryString, read_query_string
+from keyaki.root.api.replies import int64, json_reply, present
+
+
+class RoutineListing(ListPaging, frozen=True):
+    harmless = (*ListPaging.harmless, "readMask")
+
+
+class RoutineView(QueryString, frozen=True):
+    harmless = (*QueryString.harmless, "readMask")
+
+
+async def list_(call: Call) -> web.Response:
+    dataset = dataset_of(call)
+    call.principal.check_read(dataset.project, dataset.dataset)
+    routines = await call.root.gateway.routines(dataset)
+    paging = read_query_string(call.request, RoutineListing)
+    page, more = list_page(routines, paging, lambda routine: routine.name.table)
+    return json_reply({"routines": [*map(_document, page)], **more})
+
+
+async def get(call: Call) -> web.Response:
+    name = table_of(call, "routineId")
+    call.principal.check_read(name.project, name.dataset)
+    return json_reply(_document(await call.root.gateway.routine(name)))
+
+
+async def delete(call: Call) -> web.Response:
+    name = table_of(call, "routineId")
+    call.principal.check_write(name.project, name.dataset)
+    await call.root.gateway.delete_routine(name)
+    return web.Response(status=204)
+
+
+async def list_models(call: Call) -> web.Response:
+    """There are never any, but tools that browse a dataset ask."""
+    dataset = dataset_of(call)
+    call.principal.check_read(dataset.project, dataset.dataset)
+    await call.root.gateway.dataset(dataset)
+    return json_reply({"models": []})
+
+
+def _document(routine: Routine) -> Document:
+    arguments = [
+        {"name": name, "argumentKind": "ANY_TYPE"}
+        if type_ is None
+        else {"name": name, "dataType": _data_type(type_)}
+        for name, type_ in routine.parameters
+    ]
+    return present(
+        etag=routine.etag,
+        routineReference=table_reference(routine.name, "routineId"),
+        routineType="SCALAR_FUNCTION",
+        language="SQL",
+        arguments=arguments,
+        returnType=routine.returns and _data_type(routine.returns),
+        definitionBody=routine.body,
+        description=routine.description,
+        creationTime=int64(routine.created_ms),
+        lastModifiedTime=int64(routine.modified_ms),
+    )
+
+
+def _data_type(type_: Type) -> Document:
+    members = [{"name": member.name, "type": _data_type(member.type)} for member in type_.members]
+    return present(
+        typeKind=type_.kind.value,
+        arrayElementType=type_.item and _data_type(type_.item),
+        structType={"fields": members} if type_.kind is Kind.STRUCT else None,
+    )

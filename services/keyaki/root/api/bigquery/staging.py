@@ -1,0 +1,101 @@
+"""An upload's bytes on their way to the leaves: through a local file, into the object store."""
+
+import asyncio
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from keyaki.core.errors import KeyakiError, Reason
+from keyaki.core.loads import SourceFile
+from keyaki.core.store import TEMPORARY, ObjectStore, StoredObject
+
+UNNAMED = "the uploaded file"
+
+_COPY_BYTES = 16 << 20
+
+
+class Staging:
+    """The objects of one upload. The gateway deletes those of an upload that is abandoned."""
+
+    def __init__(self, store: ObjectStore, upload_id: str) -> None:
+        self._store = store
+        self._data = f"{TEMPORARY}uploads/{upload_id}/data-"
+        self.id = upload_id
+        self.session_key = f"{TEMPORARY}uploads/{upload_id}/session"
+
+    async def receive(
+        self,
+        number: int,
+        read: Callable[[], Awaitable[bytes]],
+        room: int,
+        *,
+        skip: int = 0,
+        expected: int | None = None,
+    ) -> tuple[str, int]:
+        """Stores all that `read` gives after its first `skip` bytes. Returns the key and size."""
+        key, size = f"{self._data}{number:018}", 0
+        with _spool() as file:
+            while piece := await read():
+                kept, skip = piece[skip:], max(0, skip - len(piece))
+                if (size := size + len(kept)) > room:
+                    message = "The upload is larger than KEYAKI_MAX_UPLOAD_SIZE allows"
+                    raise KeyakiError(message, reason=Reason.QUOTA_EXCEEDED)
+                await asyncio.to_thread(file.write, kept)
+            if expected not in (None, size):
+                raise KeyakiError("The chunk's length differs from its Content-Range")
+            await asyncio.to_thread(self._upload, key, file)
+        return key, size
+
+    async def chunks(self) -> list[StoredObject]:
+        return await asyncio.to_thread(lambda: list(self._store.list(self._data)))
+
+    @asynccontextmanager
+    async def files(self, files: Sequence[SourceFile]) -> AsyncIterator[tuple[SourceFile, ...]]:
+        try:
+            yield tuple(files)
+        finally:
+            await self.discard()
+
+    @asynccontextmanager
+    async def joined(self) -> AsyncIterator[tuple[SourceFile, ...]]:
+        """The chunks of a resumable upload, as one file."""
+        try:
+            chunks = await self.chunks()
+            key = chunks[0].key if len(chunks) == 1 else await asyncio.to_thread(self._join, chunks)
+            yield (SourceFile(UNNAMED, key, sum(chunk.size for chunk in chunks)),)
+        finally:
+            await self.discard()
+
+    async def discard(self) -> None:
+        # Neither may fail a job whose load has been committed.
+        with suppress(KeyakiError, asyncio.CancelledError):
+            await asyncio.to_thread(self._store.delete_prefix, self._data)
+
+    def _join(self, chunks: Sequence[StoredObject]) -> str:
+        with _spool() as file:
+            for chunk in chunks:
+                if int(chunk.key.removeprefix(self._data)) != file.tell():
+                    raise KeyakiError("Chunks of the upload overlap or are missing: send it again")
+                with self._store.open(chunk.key, chunk.size) as source:
+                    shutil.copyfileobj(source, file, _COPY_BYTES)
+            self._upload(key := f"{self._data}whole", file)
+        return key
+
+    def _upload(self, key: str, file: IO[bytes]) -> None:
+        file.flush()
+        self._store.upload(key, Path(file.name))
+
+
+@contextmanager
+def _spool() -> Iterator[IO[bytes]]:
+    try:
+        with tempfile.NamedTemporaryFile(prefix="keyaki-upload-") as file:
+            yield file
+    except ConnectionError:
+        raise
+    except OSError as error:
+        message = f"The root's temporary folder cannot hold the upload: {error.strerror}"
+        raise KeyakiError(message, reason=Reason.RESOURCES_EXCEEDED) from None

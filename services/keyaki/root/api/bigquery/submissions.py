@@ -1,0 +1,170 @@
+"""From BigQuery's JobConfiguration to a job that is ready to run."""
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from functools import partial
+from typing import Literal
+
+from msgspec.structs import replace
+
+from keyaki.core.errors import KeyakiError
+from keyaki.core.loads import SourceFile
+from keyaki.core.shard_partitions import split_decorator
+from keyaki.root.api.bigquery.load_configuration import (
+    LoadConfiguration,
+    check_uri,
+    delimiter_named,
+)
+from keyaki.root.api.bigquery.names import Labels, TableReference
+from keyaki.root.api.bigquery.query_configuration import QueryConfiguration, Target
+from keyaki.root.api.context import Call
+from keyaki.root.api.options import Count, Document, Options, parse, refusal
+from keyaki.root.jobs.extract import Compression, Extract, ExtractFormat
+from keyaki.root.jobs.job import Submission, Work
+from keyaki.root.jobs.query import report_of
+from keyaki.root.jobs.record import RESULTS_DATASET, JobKind, JobRecord, Report
+from keyaki.root.statements import CopyRequest, WriteDisposition
+
+# Gives a load its uploaded files, and deletes them afterwards.
+Uploaded = Callable[[], AbstractAsyncContextManager[tuple[SourceFile, ...]]]
+
+
+class CopyConfiguration(Target, frozen=True, kw_only=True):
+    source_table: TableReference | None = None
+    source_tables: tuple[TableReference, ...] = ()
+    operation_type: Literal["OPERATION_TYPE_UNSPECIFIED", "COPY", "CLONE"] = "COPY"
+
+
+class ExtractConfiguration(Options, frozen=True):
+    harmless = ("useAvroLogicalTypes",)
+
+    source_table: TableReference
+    destination_uri: str | None = None
+    destination_uris: tuple[str, ...] = ()
+    destination_format: ExtractFormat = "CSV"
+    compression: Compression = "NONE"
+    field_delimiter: str = ","
+    print_header: bool = True
+
+
+class Configuration(Options, frozen=True):
+    harmless = ("jobType",)
+
+    query: QueryConfiguration | None = None
+    load: LoadConfiguration | None = None
+    copy: CopyConfiguration | None = None
+    extract: ExtractConfiguration | None = None
+    dry_run: bool = False
+    job_timeout_ms: Count | None = None
+    labels: Labels = {}  # noqa: RUF012
+
+
+async def submission_of(
+    call: Call,
+    project: str,
+    document: Document,
+    *,
+    uploaded: Uploaded | None = None,
+    native: bool = False,
+) -> Submission:
+    """Refuses what can be told from the configuration alone. Other faults fail the job."""
+    options = await call.compute(partial(parse, Configuration, document, "configuration"))
+    if (
+        sum(
+            part is not None
+            for part in (options.query, options.load, options.copy, options.extract)
+        )
+        != 1
+    ):
+        raise KeyakiError("A job's configuration needs one of query, load, copy and extract")
+    if uploaded is not None and options.load is None:
+        raise KeyakiError("Only a load job takes an upload")
+    if options.dry_run and options.query is None:
+        raise refusal("dryRun, for a job that is not a query,")
+    kind: JobKind
+    work: Work
+    writes = True
+    if options.query is not None:
+        query = options.query.as_query(
+            call.principal, project, dry_run=options.dry_run, native=native
+        )
+        kind, work, writes = "query", partial(call.root.queries.run, query), query.writes
+    elif options.load is not None:
+        kind, work = "load", _load(call, project, options.load, uploaded)
+    elif options.copy is not None:
+        kind, work = "copy", _copy(call, project, options.copy)
+    elif options.extract is not None:
+        kind, work = "extract", _extract(call, project, options.extract)
+    return Submission(
+        principal=call.principal,
+        project=project,
+        kind=kind,
+        configuration=document,
+        work=work,
+        writes=writes,
+        timeout_ms=options.job_timeout_ms,
+        dry_run=options.dry_run,
+    )
+
+
+def _load(call: Call, project: str, options: LoadConfiguration, uploaded: Uploaded | None) -> Work:
+    root, principal, request = call.root, call.principal, options.as_request(project)
+    if bool(request.source_uris) == (uploaded is not None):
+        raise KeyakiError("A load needs either sourceUris or an upload")
+    table, _ = split_decorator(request.destination)
+    principal.check_write(table.project, table.dataset)
+
+    async def load(record: JobRecord) -> Report:
+        async with uploaded() if uploaded else nullcontext(()) as files:
+            await root.runner.check_defaults(request.fields or ())
+            ready = replace(request, uploads=files)
+            outcome = await root.loader.load(ready, record.progress, user=principal.name)
+        return Report(destination=table, load=outcome, written_rows=outcome.output_rows)
+
+    return load
+
+
+def _copy(call: Call, project: str, options: CopyConfiguration) -> Work:
+    references = options.source_tables or ((options.source_table,) if options.source_table else ())
+    if not references:
+        raise KeyakiError("A copy needs sourceTables")
+    if any(reference.dataset_id == RESULTS_DATASET for reference in references):
+        raise KeyakiError("Copying a query's result is not supported: give the query a destination")
+    runner = call.root.runner
+    request = CopyRequest(
+        sources=tuple(split_decorator(reference.name(project)) for reference in references),
+        destination=options.destination(project, WriteDisposition.EMPTY),
+        principal=call.principal,
+    )
+
+    async def copy(record: JobRecord) -> Report:
+        return report_of(await runner.copy(request, record.progress))
+
+    return copy
+
+
+def _extract(call: Call, project: str, options: ExtractConfiguration) -> Work:
+    uris = options.destination_uris or (
+        (options.destination_uri,) if options.destination_uri else ()
+    )
+    for uri in uris:
+        check_uri(uri)
+    table_rows, principal, table = (
+        call.root.table_rows,
+        call.principal,
+        options.source_table.name(project),
+    )
+    if principal.role == "read":
+        raise principal.denied("extract a table, which writes files")
+    files = Extract(
+        uris=uris,
+        format=options.destination_format,
+        compression=options.compression,
+        delimiter=delimiter_named(options.field_delimiter),
+        header=options.print_header,
+    )
+
+    async def extract(_: JobRecord) -> Report:
+        return await files.run((await table_rows.read(principal, table)).rows)
+
+    return extract

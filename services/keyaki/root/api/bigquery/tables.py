@@ -1,0 +1,249 @@
+"""The tables collection: tables, views, and the results of queries."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from aiohttp import web
+from msgspec.structs import replace
+
+from keyaki.core.catalog import DatasetName, TableSummary
+from keyaki.core.catalog_schema import with_ingestion_time
+from keyaki.core.errors import KeyakiError, QueryError
+from keyaki.core.gateway import Commit, Disposition
+from keyaki.core.shard_partitions import check_partition, split_decorator
+from keyaki.core.tables import INGESTION_TIME, Field, Table, TableName
+from keyaki.root.api.bigquery.names import (
+    Labels,
+    TableReference,
+    dataset_of,
+    table_of,
+    table_reference,
+)
+from keyaki.root.api.bigquery.pages import ListPaging, list_page
+from keyaki.root.api.bigquery.patching import changed_document
+from keyaki.root.api.bigquery.schema import (
+    Layout,
+    RoundingMode,
+    Schema,
+    layout_document,
+    schema_document,
+    select_fields,
+)
+from keyaki.root.api.context import Call
+from keyaki.root.api.options import (
+    Count,
+    Document,
+    Options,
+    QueryString,
+    parse,
+    read_document,
+    read_query_string,
+)
+from keyaki.root.api.replies import int64, json_reply, present
+from keyaki.root.catalog.tables import visible_fields
+from keyaki.root.jobs.record import RESULTS_DATASET
+
+
+class View(Options, frozen=True):
+    query: str
+    use_legacy_sql: bool = False
+
+
+class TableResource(Layout, frozen=True, kw_only=True):
+    harmless = (
+        *("kind", "id", "etag", "selfLink", "type", "location", "creationTime", "lastModifiedTime"),
+        *("numRows", "numBytes", "numTotalLogicalBytes", "numTotalPhysicalBytes", "numPartitions"),
+        "keyaki",
+    )
+
+    table_reference: TableReference | None = None
+    schema: Schema | None = None
+    view: View | None = None
+    description: str | None = None
+    friendly_name: str | None = None
+    labels: Labels = {}  # noqa: RUF012
+    expiration_time: Count | None = None
+    require_partition_filter: bool = False
+    default_rounding_mode: RoundingMode | None = None
+
+
+class TableView(QueryString, frozen=True):
+    harmless = (*QueryString.harmless, "view")
+
+    selected_fields: str | None = None
+
+
+async def list_(call: Call) -> web.Response:
+    dataset = dataset_of(call)
+    call.principal.check_read(dataset.project, dataset.dataset)
+    summaries = await call.root.gateway.tables(dataset)
+    paging = read_query_string(call.request, ListPaging)
+    page, more = list_page(summaries, paging, lambda summary: summary.table.name.table)
+    tables = [_outline(summary.table) for summary in page]
+    return json_reply(
+        {"kind": "bigquery#tableList", "tables": tables, "totalItems": len(summaries), **more}
+    )
+
+
+async def get(call: Call) -> web.Response:
+    selection = read_query_string(call.request, TableView).selected_fields
+    summary = await _summary(call, table_of(call))
+    if selection is not None:
+        fields = select_fields(summary.table.fields, selection)
+        summary = replace(summary, table=replace(summary.table, fields=fields))
+    return json_reply(_document(summary))
+
+
+async def insert(call: Call) -> web.Response:
+    dataset = dataset_of(call)
+    call.principal.check_write(dataset.project, dataset.dataset)
+    resource = parse(TableResource, await read_document(call.request))
+    name = resource.table_reference and resource.table_reference.name(dataset.project)
+    if name is None or DatasetName.of(name) != dataset:
+        raise KeyakiError("A table needs a tableReference that names the dataset in the URL")
+    table = await _described(call, resource, Table(name=name, fields=()))
+    return json_reply(
+        _document(TableSummary(await call.root.gateway.create_table(with_ingestion_time(table))))
+    )
+
+
+async def update(call: Call) -> web.Response:
+    name = table_of(call)
+    call.principal.check_write(name.project, name.dataset)
+    summary = await call.root.gateway.table(name)
+    current = summary.table
+    resource = parse(TableResource, await changed_document(call.request, _document(summary)))
+    if resource.table_reference and resource.table_reference.name(name.project) != name:
+        raise KeyakiError("A table is renamed with ALTER TABLE ... RENAME TO")
+    if (resource.view is None) != (current.view_sql is None):
+        raise KeyakiError("A table cannot become a view, nor a view a table")
+    updated = await call.root.gateway.update_table(
+        await _described(call, resource, current), current.etag
+    )
+    return json_reply(_document(replace(summary, table=updated)))
+
+
+async def delete(call: Call) -> web.Response:
+    name, partition = split_decorator(table_of(call))
+    call.principal.check_write(name.project, name.dataset)
+    gateway = call.root.gateway
+    if partition is None:
+        await gateway.delete_table(name)
+    else:
+        table = (await gateway.table(name)).table
+        check_partition(table, partition)
+        await gateway.commit(
+            Commit(table=table, disposition=Disposition.TRUNCATE, partition=partition)
+        )
+    return web.Response(status=204)
+
+
+async def _summary(call: Call, name: TableName) -> TableSummary:
+    if name.dataset == RESULTS_DATASET:
+        record = await call.root.table_rows.job_behind(call.principal, name)
+        result = call.root.results.unexpired(record)
+        times = {"created_ms": record.created_ms, "modified_ms": record.ended_ms or 0}
+        table = Table(name=name, fields=record.report.fields, expires_ms=result.expires_ms)
+        return TableSummary(replace(table, **times), result.rows, result.bytes, result.bytes)
+    call.principal.check_read(name.project, name.dataset)
+    if split_decorator(name)[1] is None:
+        return await call.root.gateway.table(name)
+    rows = (await call.root.table_rows.read(call.principal, name)).rows
+    return TableSummary(Table(name=name, fields=rows.fields), rows.total)
+
+
+async def _described(call: Call, resource: TableResource, current: Table) -> Table:
+    """The table as the resource describes it."""
+    declared = resource.schema.columns() if resource.schema else None
+    if resource.view is None:
+        fields = _with_storage_of(
+            current, visible_fields(current) if declared is None else declared
+        )
+        await call.root.runner.check_defaults(fields)
+    elif resource.view.use_legacy_sql:
+        raise QueryError("Legacy SQL is not supported")
+    elif resource.view.query == current.view_sql:
+        fields = _with_descriptions(current.fields, declared or ())
+    else:
+        found = await call.root.runner.view_fields(
+            current.name, resource.view.query, call.principal
+        )
+        fields = _with_descriptions(found, declared or ())
+    return replace(
+        current,
+        fields=fields,
+        view_sql=resource.view and resource.view.query,
+        partitioning=resource.partitioning,
+        clustering=resource.clustering.fields,
+        require_partition_filter=resource.require_partition_filter
+        or resource.needs_partition_filter,
+        description=resource.description,
+        friendly_name=resource.friendly_name,
+        labels=resource.labels,
+        expires_ms=resource.expiration_time,
+    )
+
+
+def _with_storage_of(table: Table, declared: Sequence[Field]) -> tuple[Field, ...]:
+    """Existing columns keep their place and their physical names. None can be dropped this way."""
+    by_name = {field.name.lower(): field for field in declared}
+    if len(by_name) < len(declared):
+        names = [field.name.lower() for field in declared]
+        raise KeyakiError(f"Duplicate column name {Counter(names).most_common(1)[0][0]}")
+    kept = []
+    for old in table.fields:
+        new = old if old.name == INGESTION_TIME else by_name.pop(old.name.lower(), None)
+        if new is None:
+            problem = f"Field {old.name} is missing in new schema"
+            raise KeyakiError(f"Provided Schema does not match Table {table.name}. {problem}")
+        kept.append(replace(new, name=old.name, stored_as=old.stored_as))
+    grown = replace(table, fields=tuple(kept))
+    if not table.fields:
+        return tuple(declared)
+    for field in by_name.values():
+        grown = grown.with_column(field)
+    return grown.fields
+
+
+def _with_descriptions(fields: Sequence[Field], declared: Sequence[Field]) -> tuple[Field, ...]:
+    """A view's columns come from its query. A client can only describe them."""
+    by_name = {field.name.lower(): field for field in declared}
+    return tuple(
+        replace(f, description=told.description, fields=_with_descriptions(f.fields, told.fields))
+        if (told := by_name.get(f.name.lower()))
+        else f
+        for f in fields
+    )
+
+
+def _outline(table: Table) -> Document:
+    return present(
+        kind="bigquery#table",
+        id=str(table.name),
+        tableReference=table_reference(table.name),
+        type="TABLE" if table.view_sql is None else "VIEW",
+        view=None if table.view_sql is None else {"query": table.view_sql, "useLegacySql": False},
+        friendlyName=table.friendly_name,
+        labels=table.labels or None,
+        creationTime=int64(table.created_ms),
+        expirationTime=int64(table.expires_ms),
+        requirePartitionFilter=table.require_partition_filter if table.partitioning else None,
+        **layout_document(table),
+    )
+
+
+def _document(summary: TableSummary) -> Document:
+    table = summary.table
+    return present(
+        **_outline(table),
+        etag=table.etag,
+        description=table.description,
+        schema=schema_document(visible_fields(table)),
+        lastModifiedTime=int64(table.modified_ms),
+        numRows=int64(summary.rows),
+        numBytes=int64(summary.bytes),
+        numTotalLogicalBytes=int64(summary.bytes),
+        numTotalPhysicalBytes=int64(summary.stored_bytes),
+        numPartitions=int64(summary.partitions) if table.partitioning else None,
+        keyaki=present(shards=summary.shards, location=summary.location),
+    )

@@ -1,0 +1,180 @@
+"""Load jobs whose data comes with the request: multipart and resumable uploads.
+
+All that a resumable upload has received is in the object store, so it carries on after the root
+restarts.
+"""
+
+import asyncio
+import re
+import uuid
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Annotated, Literal
+
+import msgspec
+from aiohttp import BodyPartReader, web
+
+from keyaki.core.errors import Duplicate, KeyakiError, NotFound
+from keyaki.core.loads import SourceFile
+from keyaki.core.store import FORMAT, check_format
+from keyaki.root.api.bigquery import jobs
+from keyaki.root.api.bigquery.job_documents import job_document
+from keyaki.root.api.bigquery.names import project_of
+from keyaki.root.api.bigquery.staging import UNNAMED, Staging
+from keyaki.root.api.context import Call
+from keyaki.root.api.options import (
+    MAX_REQUEST_BYTES,
+    Document,
+    QueryString,
+    decode_document,
+    read_document,
+    read_query_string,
+)
+from keyaki.root.api.replies import json_reply
+from keyaki.root.jobs.record import JobName
+
+_READ_BYTES = 1 << 20
+_MAX_FILES = 10_000
+_CONTENT_RANGE = re.compile(r"bytes (?:([0-9]{1,18})-([0-9]{1,18})|\*|0--1)/(?:([0-9]{1,18})|\*)")
+
+
+class UploadOptions(QueryString, frozen=True):
+    upload_type: Literal["multipart", "resumable"]
+    upload_id: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{32}\Z")] | None = msgspec.field(
+        default=None, name="upload_id"
+    )
+
+
+class _Session(msgspec.Struct, frozen=True):
+    format: int
+    owner: str
+    job: Document
+
+
+async def upload(call: Call) -> web.Response:
+    options = read_query_string(call.request, UploadOptions)
+    if options.upload_id is not None:
+        return await _resume(call, Staging(call.root.store, options.upload_id))
+    staging = Staging(call.root.store, uuid.uuid4().hex)
+    if options.upload_type == "resumable":
+        return await _open_session(call, staging)
+    try:
+        return await _multipart(call, staging)
+    except KeyakiError:
+        await staging.discard()
+        raise
+
+
+async def _multipart(call: Call, staging: Staging) -> web.Response:
+    """The job's JSON, then one part for each file."""
+    files: list[SourceFile] = []
+    parts = _parts(call.request)
+    document = await _read_json_part(await anext(parts, None))
+    submission = await jobs.submission_from(call, document, partial(staging.files, files))
+    room = int(call.root.settings.max_upload_size)
+    async for part in parts:
+        if len(files) == _MAX_FILES:
+            raise KeyakiError(f"An upload may hold at most {_MAX_FILES} files")
+        for encoding in ("Content-Encoding", "Content-Transfer-Encoding"):
+            if part.headers.get(encoding, "binary").lower() not in (
+                "binary",
+                "8bit",
+                "7bit",
+                "identity",
+            ):
+                raise KeyakiError(f"{encoding} in a part of an upload is not supported")
+        key, size = await staging.receive(len(files), partial(_read_part, part), room)
+        name = (part.filename or UNNAMED).encode(errors="replace").decode()
+        files.append(SourceFile(name, key, size))
+        room -= size
+    if not files:
+        raise KeyakiError("The upload has no data part after the job's JSON")
+    return await jobs.start(call, submission)
+
+
+async def _parts(request: web.Request) -> AsyncIterator[BodyPartReader]:
+    if not request.content_type.startswith("multipart/"):
+        raise KeyakiError("A multipart upload needs the Content-Type multipart/related")
+    with _multipart_errors():
+        async for part in await request.multipart():
+            if not isinstance(part, BodyPartReader):
+                raise KeyakiError("A multipart part inside an upload is not supported")
+            yield part
+
+
+async def _read_part(part: BodyPartReader) -> bytes:
+    with _multipart_errors():
+        chunk = b""
+        while not chunk and not part.at_eof():
+            chunk = await part.read_chunk(_READ_BYTES)
+        return chunk
+
+
+async def _read_json_part(part: BodyPartReader | None) -> Document:
+    body = b""
+    while part is not None and (chunk := await _read_part(part)):
+        if len(body := body + chunk) > MAX_REQUEST_BYTES:
+            raise web.HTTPRequestEntityTooLarge(MAX_REQUEST_BYTES, len(body))
+    return decode_document(body)
+
+
+@contextmanager
+def _multipart_errors() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, AssertionError, RuntimeError) as error:  # All of which aiohttp raises.
+        raise KeyakiError(f"The multipart body is malformed or cut short: {error}") from None
+
+
+async def _open_session(call: Call, staging: Staging) -> web.Response:
+    document = await read_document(call.request)
+    submission = await jobs.submission_from(call, document, staging.joined)
+    assert submission.id is not None
+    name = JobName(submission.project, submission.id)
+    if await call.root.jobs.find(name.key):
+        raise Duplicate(f"Already Exists: Job {name}")
+    reference = {"jobId": name.id, "location": submission.location}
+    session = _Session(FORMAT, call.principal.name, {**document, "jobReference": reference})
+    await asyncio.to_thread(call.root.store.put, staging.session_key, msgspec.json.encode(session))
+    path = f"/upload/bigquery/v2/projects/{name.project}/jobs"
+    reply = json_reply({})
+    reply.headers["Location"] = f"{call.base_url}{path}?uploadType=resumable&upload_id={staging.id}"
+    return reply
+
+
+async def _resume(call: Call, staging: Staging) -> web.Response:
+    """Takes a chunk, or only tells how much has arrived. The last one starts the job."""
+    encoded = await asyncio.to_thread(call.root.store.find, staging.session_key)
+    session = None if encoded is None else msgspec.json.decode(encoded, type=_Session)
+    if session is None or session.owner != call.principal.name:
+        raise NotFound(f"Not found: Upload {staging.id}")
+    check_format(session.format, staging.session_key)
+    name = JobName(project_of(call), session.job["jobReference"]["jobId"])
+    if await call.root.jobs.find(name.key):  # The reply to the last chunk was lost.
+        return json_reply(job_document((await call.root.jobs.get(call.principal, name)).record))
+    received, total = await _take_chunk(call, staging)
+    if total is None or received < total:
+        headers = {"Range": f"bytes=0-{received - 1}"} if received else {}
+        return web.Response(status=308, reason="Resume Incomplete", headers=headers)
+    if received > total:
+        raise KeyakiError(f"The upload has {received} bytes, but its size is given as {total}")
+    return await jobs.start(call, await jobs.submission_from(call, session.job, staging.joined))
+
+
+async def _take_chunk(call: Call, staging: Staging) -> tuple[int, int | None]:
+    """How many bytes the upload has now, and how many it will have, if the client has said."""
+    received = sum(chunk.size for chunk in await staging.chunks())
+    room = call.root.settings.max_upload_size - received
+    read = partial(call.request.content.read, _READ_BYTES)
+    if (header := call.request.headers.get("Content-Range")) is None:  # The whole file at once.
+        _, size = await staging.receive(received, read, room, skip=received)
+        return received + size, received + size
+    if (found := _CONTENT_RANGE.fullmatch(header)) is None:
+        raise KeyakiError("Content-Range must be like `bytes 0-99/*` or `bytes */100`")
+    first, last, total = (None if number is None else int(number) for number in found.groups())
+    if first is not None and last is not None and first <= received <= last:
+        wanted = last + 1 - received
+        await staging.receive(received, read, room, skip=received - first, expected=wanted)
+        received += wanted
+    return received, total

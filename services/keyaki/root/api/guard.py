@@ -1,0 +1,71 @@
+"""What every public request passes through: its token is checked, and its errors get one shape."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection
+from typing import Any
+
+from aiohttp import web
+from aiohttp.http_exceptions import HttpProcessingError
+from aiohttp.typedefs import Handler, Middleware
+from prometheus_client import Counter
+
+from keyaki.core.errors import KeyakiError, NotFound
+from keyaki.root.access import Principal, Tokens
+from keyaki.root.api.context import Call, Root
+from keyaki.root.api.options import MAX_REQUEST_BYTES
+from keyaki.root.api.replies import error_reply
+from keyaki.root.jobs.failures import as_keyaki_error
+
+Endpoint = Callable[[Call], Awaitable[web.StreamResponse]]
+
+_PRINCIPAL = web.RequestKey("principal", Principal)
+_ERRORS = Counter("keyaki_api_errors", "Public requests that were answered with an error", ["code"])
+
+
+def guard(
+    tokens: Tokens, open_paths: Collection[str], answering: set[asyncio.Task[Any]]
+) -> Middleware:
+    """`answering` holds the task of each request until it has its reply."""
+
+    @web.middleware
+    async def middleware(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.path in open_paths:
+            return await handler(request)
+        task = asyncio.current_task()
+        assert task is not None
+        answering.add(task)
+        try:
+            request[_PRINCIPAL] = tokens.authenticate(request.headers.get("Authorization", ""))
+            return await handler(request)
+        except Exception as error:
+            reply = _reply_to(error, request)
+        finally:
+            answering.discard(task)
+        _ERRORS.labels(reply.status).inc()
+        return reply
+
+    return middleware
+
+
+def handler_of(root: Root, endpoint: Endpoint) -> Handler:
+    async def handle(request: web.Request) -> web.StreamResponse:
+        return await endpoint(Call(root, request[_PRINCIPAL], request))
+
+    return handle
+
+
+def _reply_to(error: Exception, request: web.Request) -> web.Response:
+    match error:
+        case KeyakiError() | RecursionError():
+            return error_reply(as_keyaki_error(error))
+        case web.HTTPRequestEntityTooLarge():
+            limit = f"{MAX_REQUEST_BYTES >> 20} MB, after decompression"
+            return error_reply(KeyakiError(f"The request is larger than {limit}"), error.status)
+        case web.HTTPException():
+            message = f"{request.method} {request.path[:300]} is not supported"
+            return error_reply(
+                (NotFound if error.status == 404 else KeyakiError)(message), error.status
+            )
+        case web.RequestPayloadError() | HttpProcessingError() | ConnectionError():
+            return error_reply(KeyakiError(f"The request's body cannot be read: {error}"))
+    return error_reply(as_keyaki_error(error), 500)

@@ -1,0 +1,106 @@
+"""Reads a request's JSON and query string into typed options, and refuses whatever is left over.
+
+An option is honoured (a field of the struct), cannot change the outcome (`harmless`), is unset
+(null, false, empty or *_UNSPECIFIED), or is refused by name. None is ignored.
+"""
+
+import re
+from typing import Annotated, Any, ClassVar, TypeVar
+
+import msgspec
+from aiohttp import web
+
+from keyaki.core.errors import KeyakiError
+
+MAX_REQUEST_BYTES = 10 << 20  # After decompression.
+_MAX_DEPTH = 100
+
+Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+Document = dict[str, Any]
+
+
+class Options(msgspec.Struct, rename="camel", kw_only=True, frozen=True):
+    harmless: ClassVar[tuple[str, ...]] = ()
+
+
+class QueryString(Options, frozen=True):
+    """`fields` asks for part of a reply. The whole of it will do."""
+
+    harmless = ("prettyPrint", "fields", "alt", "location", "quotaUser", "$.xgafv")
+
+
+_Options = TypeVar("_Options", bound=Options)
+
+
+async def read_body(request: web.Request) -> bytes:
+    if (request.content_length or 0) > MAX_REQUEST_BYTES:
+        raise web.HTTPRequestEntityTooLarge(MAX_REQUEST_BYTES, request.content_length or 0)
+    return await request.read()
+
+
+async def read_document(request: web.Request) -> Document:
+    return decode_document(await read_body(request))
+
+
+def decode_document(body: bytes) -> Document:
+    try:
+        return msgspec.json.decode(body, type=Document)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise KeyakiError(f"The request's body must be a JSON object. {error}") from None
+
+
+def read_query_string(request: web.Request, kind: type[_Options]) -> _Options:
+    return parse(kind, {key: value for key, value in request.query.items() if value})
+
+
+def parse(kind: type[_Options], document: Document, path: str = "") -> _Options:
+    """Clients send numbers and booleans as text, and null for what they leave out."""
+    document = _without_unset(document, 0)
+    try:
+        options = msgspec.convert(document, kind, strict=False)
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).partition(" - at `$")
+        name = (path + place.rstrip("`")).strip(".") or "the request"
+        if value := re.fullmatch("Invalid enum value (.*)", problem, re.DOTALL):
+            raise KeyakiError(f"{name} = {value[1][:200]} is not supported") from None
+        raise KeyakiError(f"Invalid value for {name}: {problem[:500]}") from None
+    _refuse_unread(options, document, path)
+    return options
+
+
+def refusal(option: str) -> KeyakiError:
+    return KeyakiError(f"The option {option[:300]} is not supported")
+
+
+def _without_unset(value: Any, depth: int) -> Any:
+    if depth > _MAX_DEPTH:
+        raise KeyakiError(f"The request's JSON is nested more than {_MAX_DEPTH} levels deep")
+    if isinstance(value, list):
+        return [_without_unset(item, depth + 1) for item in value]
+    if isinstance(value, dict):
+        return {k: _without_unset(item, depth + 1) for k, item in value.items() if item is not None}
+    return value
+
+
+def _refuse_unread(parsed: object, given: Any, path: str) -> None:
+    if isinstance(parsed, tuple) and isinstance(given, list):
+        for position, (item, given_item) in enumerate(zip(parsed, given, strict=True)):
+            _refuse_unread(item, given_item, f"{path}[{position}]")
+    elif isinstance(parsed, dict):
+        for key, item in parsed.items():
+            _refuse_unread(item, given[key], f"{path}.{key}")
+    elif isinstance(parsed, Options):
+        attributes = dict(
+            zip(parsed.__struct_encode_fields__, parsed.__struct_fields__, strict=True)
+        )
+        for key, value in given.items():
+            inner = f"{path}.{key}" if path else key
+            if key in attributes:
+                _refuse_unread(getattr(parsed, attributes[key]), value, inner)
+            elif key not in parsed.harmless and not _is_default(value):
+                raise refusal(inner)
+
+
+def _is_default(value: object) -> bool:
+    return not value or (isinstance(value, str) and value.endswith("_UNSPECIFIED"))

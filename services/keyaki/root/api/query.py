@@ -1,0 +1,176 @@
+"""POST /query: one request, and the whole answer as JSON, Arrow or CSV."""
+
+import asyncio
+import dataclasses
+from collections.abc import Iterator
+from typing import Annotated
+
+import msgspec
+import pyarrow as pa
+from aiohttp import web
+from msgspec import Meta
+
+from keyaki.core.errors import KeyakiError
+from keyaki.root.api.bigquery.names import checked_project, path_part
+from keyaki.root.api.bigquery.submissions import submission_of
+from keyaki.root.api.context import Call
+from keyaki.root.api.options import Count, Options, read_body, read_query_string
+from keyaki.root.api.query_request import QueryBody
+from keyaki.root.api.replies import JSON, streamed_reply, whole_reply
+from keyaki.root.engine.progress import AttemptStats, StageStats
+from keyaki.root.jobs.job import dry_run
+from keyaki.root.jobs.record import JobName, JobRecord
+from keyaki.root.results import formats
+from keyaki.root.results.json import PLAIN, rows_as_arrays
+from keyaki.root.results.sources import MemoryRows, RowSource
+from keyaki.root.results.text import to_bytes
+
+ARROW = "application/vnd.apache.arrow.stream"
+CSV = "text/csv"
+
+_NO_ROWS = pa.table({})
+
+
+class Delivery(Options, frozen=True, rename=None):
+    max_rows: Annotated[Count | None, Meta(description="Send only the first rows")] = None
+    spreadsheet: Annotated[
+        bool, Meta(description="In CSV, put an apostrophe before text that looks like a formula")
+    ] = False
+
+
+class JobDelivery(Delivery, frozen=True, rename=None):
+    project: str | None = None
+
+
+class Column(msgspec.Struct):
+    name: str
+    type: str
+
+
+class Stats(msgspec.Struct):
+    attempts: int
+    cache_hit: bool
+    bytes_scanned: int
+    elapsed_ms: int
+    slot_ms: float
+    stages: list[StageStats]
+    earlier_attempts: list[AttemptStats]
+
+
+class AnswerHead(msgspec.Struct):
+    """All of a JSON answer but its rows."""
+
+    job_id: str | None
+    statement_type: str | None
+    columns: list[Column]
+    total_rows: int
+    affected_rows: int | None
+    stats: Stats
+
+
+async def query(call: Call) -> web.StreamResponse:
+    delivery, content_type = read_query_string(call.request, Delivery), _content_type(call.request)
+    try:
+        body = msgspec.json.decode(await read_body(call.request), type=QueryBody)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise KeyakiError(f'The body must be JSON like {{"sql": "SELECT 1"}}. {error}') from None
+    project = checked_project(body.project or call.root.settings.project)
+    configuration = await call.compute(body.configuration)
+    submission = await submission_of(call, project, configuration, native=True)
+    if submission.dry_run:
+        return await _answer(call, await dry_run(submission), delivery, content_type)
+    fleeting = not submission.writes
+    job = await call.root.jobs.submit(
+        dataclasses.replace(submission, id=body.job_id, fleeting=fleeting)
+    )
+    try:
+        await job.finished.wait()
+    except asyncio.CancelledError:
+        job.cancel("The client disconnected")
+        raise
+    return await _answer(call, job.record, delivery, content_type)
+
+
+async def job_result(call: Call) -> web.StreamResponse:
+    """Waits for any job of this token, and answers as POST /query does."""
+    delivery, content_type = (
+        read_query_string(call.request, JobDelivery),
+        _content_type(call.request),
+    )
+    project = checked_project(delivery.project or call.root.settings.project)
+    job = await call.root.jobs.get(call.principal, JobName(project, path_part(call, "jobId")))
+    await job.finished.wait()
+    return await _answer(call, job.record, delivery, content_type)
+
+
+def _content_type(request: web.Request) -> str:
+    """The first type in Accept that we have. Its weights are not compared."""
+    accepted = (
+        part.partition(";")[0].strip() for part in request.headers.get("Accept", "").split(",")
+    )
+    return next((name for name in accepted if name in (JSON, ARROW, CSV)), JSON)
+
+
+async def _answer(
+    call: Call, record: JobRecord, delivery: Delivery, content_type: str
+) -> web.StreamResponse:
+    record.check()
+    rows: RowSource
+    if record.report.result is not None:
+        rows = await call.root.results.rows(record)
+    elif (table := record.chosen_destination) is not None:
+        rows = (await call.root.table_rows.read(call.principal, table)).rows
+    else:
+        rows = MemoryRows(record.report.fields if record.dry_run else (), _NO_ROWS)
+    batches = _first(delivery.max_rows, rows.batches())
+    if content_type == ARROW:
+        pieces = formats.arrow_pieces(batches, rows.fields)
+    elif content_type == CSV:
+        content_type += "; charset=utf-8"
+        pieces = formats.csv_pieces(
+            batches, rows.fields, PLAIN, header=bool(rows.fields), spreadsheet=delivery.spreadsheet
+        )
+    else:
+        pieces = _json_pieces(_head(record, rows), batches, rows)
+    if rows.are_few:
+        return whole_reply(b"".join(pieces), content_type)
+    return await streamed_reply(call.request, pieces, content_type)
+
+
+def _first(limit: int | None, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    if limit is None:
+        yield from batches
+        return
+    while limit > 0 and (batch := next(batches, None)) is not None:
+        yield batch.slice(0, limit)
+        limit -= batch.num_rows
+
+
+def _head(record: JobRecord, rows: RowSource) -> AnswerHead:
+    report, progress = record.report, record.progress
+    stats = Stats(
+        attempts=max(len(progress.attempts), 1),
+        cache_hit=report.cache_hit,
+        bytes_scanned=record.bytes_processed,
+        elapsed_ms=(record.ended_ms or 0) - record.created_ms,
+        slot_ms=progress.slot_ms,
+        stages=progress.stages,
+        earlier_attempts=progress.attempts[:-1],
+    )
+    return AnswerHead(
+        job_id=None if record.dry_run else record.name.id,
+        statement_type=report.statement_type,
+        columns=[Column(field.name, str(field.type)) for field in rows.fields],
+        total_rows=rows.total,
+        affected_rows=report.dml.affected if report.dml else None,
+        stats=stats,
+    )
+
+
+def _json_pieces(
+    head: AnswerHead, batches: Iterator[pa.RecordBatch], rows: RowSource
+) -> Iterator[bytes]:
+    yield msgspec.json.encode(head)[:-1] + b',"rows":['
+    for number, batch in enumerate(batches):
+        yield b"," * (number > 0) + to_bytes(rows_as_arrays(batch, rows.fields), ",")
+    yield b"]}"

@@ -1,0 +1,89 @@
+"""Replies: JSON documents, streams, and errors in the shape that BigQuery's clients read."""
+
+import asyncio
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from keyaki.core.errors import KeyakiError, Reason
+
+log = logging.getLogger(__name__)
+
+JSON = "application/json"
+_HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
+_STATUS_NAMES = {
+    400: "INVALID_ARGUMENT",
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    409: "ALREADY_EXISTS",
+    412: "FAILED_PRECONDITION",
+    429: "RESOURCE_EXHAUSTED",
+    500: "INTERNAL",
+    503: "UNAVAILABLE",
+}
+
+
+def present(**members: object) -> dict[str, Any]:
+    """A JSON object of the members that have a value."""
+    return {name: value for name, value in members.items() if value is not None}
+
+
+def int64(number: float | None) -> str | None:
+    """BigQuery writes 64-bit integers as strings."""
+    return None if number is None else str(round(number))
+
+
+def json_reply(document: object, status: int = 200) -> web.Response:
+    return whole_reply(msgspec.json.encode(document), JSON, status)
+
+
+def whole_reply(body: bytes, content_type: str, status: int = 200) -> web.Response:
+    return web.Response(
+        body=body, status=status, headers={**_HEADERS, "Content-Type": content_type}
+    )
+
+
+async def streamed_reply(
+    request: web.Request, pieces: Iterator[bytes], content_type: str
+) -> web.StreamResponse:
+    """Makes each piece in a thread, once the client has taken the one before."""
+    response = web.StreamResponse(headers={**_HEADERS, "Content-Type": content_type})
+    response.enable_chunked_encoding()
+    await response.prepare(request)
+    try:
+        while (piece := await asyncio.to_thread(next, pieces, None)) is not None:
+            await response.write(piece)
+    except Exception as error:
+        # The status has been sent. A broken connection is what tells that the answer is not whole.
+        log.warning("A reply was cut short: %s", error)
+        if request.transport is not None:
+            request.transport.abort()
+    return response
+
+
+def error_detail(error: KeyakiError) -> dict[str, Any]:
+    location = "query" if error.reason is Reason.INVALID_QUERY else None
+    return present(reason=error.reason.value, message=_text(error), location=location)
+
+
+def error_reply(error: KeyakiError, status: int | None = None) -> web.Response:
+    status = status or error.reason.http_status
+    body = {
+        "code": status,
+        "message": _text(error),
+        "errors": [{**error_detail(error), "domain": "global"}],
+        "status": _STATUS_NAMES.get(status, _STATUS_NAMES[400]),
+    }
+    reply = json_reply({"error": body}, status)
+    if status == 401:
+        reply.headers["WWW-Authenticate"] = "Bearer"
+    return reply
+
+
+def _text(error: KeyakiError) -> str:
+    """A message may quote a header or a path that was not UTF-8."""
+    return str(error).encode(errors="replace").decode()

@@ -1,0 +1,114 @@
+"""The work of a query job: the result cache, or else the statement runner."""
+
+import asyncio
+import hashlib
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from keyaki.core.gateway_client import GatewayClient
+from keyaki.core.types import Kind
+from keyaki.root.access import Principal
+from keyaki.root.jobs.cache import Entry, ResultCache
+from keyaki.root.jobs.record import JobRecord, Report
+from keyaki.root.jobs.results import Results
+from keyaki.root.results.json import refuse_null_elements
+from keyaki.root.statements import Destination, Outcome, QueryRequest, Runner
+from keyaki.sql.expressions import Expr
+
+_LEADING = r"(?:\s++|--.*+|\#.*+|/\*(?s:.*?)\*/|\()*+"
+_BEGINS_AS_QUERY = re.compile(_LEADING + r"(?:SELECT|WITH|FROM)\b", re.IGNORECASE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Query:
+    sql: str
+    principal: Principal
+    project: str
+    default_dataset: tuple[str, str] | None
+    # As the client gave them, and how to make constants of them, which a cache hit is spared.
+    parameter_text: bytes
+    parameters: Callable[[], Mapping[str | int, Expr]]
+    destination: Destination | None
+    maximum_bytes_billed: int | None
+    use_cache: bool
+    allow_null_elements: bool  # In the result's arrays. BigQuery's API does not.
+    dry_run: bool
+
+    @property
+    def writes(self) -> bool:
+        """False only if it surely does not, going by the text alone: parsing costs more."""
+        is_lone_query = _BEGINS_AS_QUERY.match(self.sql) and ";" not in self.sql.rstrip("; \t\r\n")
+        return self.destination is not None or not is_lone_query
+
+    def cache_key(self) -> bytes:
+        scope = (self.principal.name, self.project, self.default_dataset, self.allow_null_elements)
+        context = repr((*scope, len(self.sql)))
+        return hashlib.sha256((context + self.sql).encode() + self.parameter_text).digest()
+
+
+class Queries:
+    def __init__(
+        self,
+        runner: Runner,
+        gateway: GatewayClient,
+        results: Results,
+        maximum_bytes_billed: int | None,
+    ) -> None:
+        self._runner = runner
+        self._gateway = gateway
+        self._results = results
+        self._maximum_bytes_billed = maximum_bytes_billed
+        self.cache = ResultCache()
+
+    async def run(self, query: Query, record: JobRecord) -> Report:
+        may_hit = query.destination is None and _BEGINS_AS_QUERY.match(query.sql)
+        if query.dry_run or not query.use_cache or not may_hit:
+            return (await self._execute(query, record)).report
+        report, hit = await self.cache.get(query.cache_key(), lambda: self._execute(query, record))
+        return replace(report, cache_hit=True, bytes_processed=0) if hit else report
+
+    async def _execute(self, query: Query, record: JobRecord) -> Entry:
+        request = QueryRequest(
+            sql=query.sql,
+            principal=query.principal,
+            project=query.project,
+            result_prefix=self._results.new_prefix(),
+            default_dataset=query.default_dataset,
+            parameters=await asyncio.to_thread(query.parameters) if query.parameter_text else {},
+            destination=query.destination,
+            maximum_bytes_billed=query.maximum_bytes_billed or self._maximum_bytes_billed,
+            dry_run=query.dry_run,
+        )
+        outcome = await self._runner.run(request, record.progress)
+        report = report_of(outcome)
+        if outcome.rows is None or query.dry_run:
+            return Entry(report, None)
+        has_arrays = any(field.type.contains(Kind.ARRAY) for field in outcome.fields)
+        if has_arrays and outcome.rows.table is not None and not query.allow_null_elements:
+            for batch in outcome.rows.table.to_batches():
+                refuse_null_elements(batch, outcome.fields)
+        prefix, reads = request.result_prefix, outcome.reads
+        result = self._results.add(prefix, outcome.fields, outcome.rows, record.created_ms)
+        results, gateway, principal = self._results, self._gateway, query.principal
+
+        async def is_current() -> bool:
+            assert reads is not None
+            return results.is_fresh(result) and await reads.are_current(gateway, principal)
+
+        return Entry(replace(report, result=result), None if reads is None else is_current)
+
+
+def report_of(outcome: Outcome) -> Report:
+    return Report(
+        statement_type=outcome.statement_type,
+        fields=outcome.fields,
+        destination=outcome.destination,
+        bytes_processed=outcome.bytes_processed,
+        written_rows=outcome.written_rows,
+        referenced_tables=outcome.referenced_tables,
+        dml=outcome.dml,
+        ddl=outcome.ddl,
+    )

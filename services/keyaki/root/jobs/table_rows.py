@@ -1,0 +1,91 @@
+"""The rows behind a table's name, read without a query: by tabledata.list, extracts and pages.
+
+Compaction and DML reorder a table's rows, so all the pages of one reading come from one snapshot.
+"""
+
+import hashlib
+import re
+from dataclasses import dataclass
+
+from cachetools import TTLCache
+from msgspec.structs import replace
+
+from keyaki.core.errors import KeyakiError, NotFound
+from keyaki.core.gateway_client import GatewayClient
+from keyaki.core.shard_partitions import check_partition, split_decorator
+from keyaki.core.store import ObjectStore, now_ms
+from keyaki.core.tables import TableName
+from keyaki.root.access import Principal
+from keyaki.root.jobs.lifecycle import Jobs
+from keyaki.root.jobs.record import RESULTS_DATASET, JobName, JobRecord
+from keyaki.root.jobs.results import Results
+from keyaki.root.results.sources import RowSource, StoredRows
+
+_PINNED_SHARDS = 200_000
+_PINNED_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class Reading:
+    rows: RowSource
+    pin: str = ""  # Given to `TableRows.read`, it finds the same rows again.
+
+
+class TableRows:
+    def __init__(
+        self, store: ObjectStore, gateway: GatewayClient, jobs: Jobs, results: Results
+    ) -> None:
+        self._store = store
+        self._gateway = gateway
+        self._jobs = jobs
+        self._results = results
+        self._pinned: TTLCache[tuple[TableName, str], StoredRows] = TTLCache(
+            _PINNED_SHARDS, _PINNED_SECONDS, getsizeof=_weight
+        )
+
+    async def read(self, principal: Principal, name: TableName, pin: str = "") -> Reading:
+        if name.dataset == RESULTS_DATASET:
+            return Reading(await self._results.rows(await self.job_behind(principal, name)))
+        principal.check_read(name.project, name.dataset)
+        if not pin:
+            rows = await self._snapshot_rows(name, None)
+            digest = _digest(rows)
+            self._pinned[name, digest] = rows
+            return Reading(rows, f"{now_ms()}-{digest}")
+        time_ms, _, digest = pin.partition("-")
+        if pinned := self._pinned.get((name, digest)):
+            return Reading(pinned, pin)
+        for as_of_ms in (None, int(time_ms)):
+            rows = await self._snapshot_rows(name, as_of_ms)
+            if _digest(rows) == digest:
+                self._pinned[name, digest] = rows
+                return Reading(rows, pin)
+        raise KeyakiError(f"The page token has expired, and {name} has changed: read it again")
+
+    async def job_behind(self, principal: Principal, name: TableName) -> JobRecord:
+        """The query whose result is this table of RESULTS_DATASET."""
+        key = JobName.key_behind(name)
+        job = await self._jobs.find(key) if re.fullmatch("[0-9a-f]{40}", key) else None
+        if job is None or job.record.destination != name:
+            raise NotFound(f"Not found: Table {name}")
+        if not principal.may_see_jobs_of(job.record.owner):
+            raise principal.denied(f"read table {name}")
+        return job.record
+
+    async def _snapshot_rows(self, decorated: TableName, as_of_ms: int | None) -> StoredRows:
+        name, partition = split_decorator(decorated)
+        snapshot = await self._gateway.snapshot(name, as_of_ms)
+        if partition is not None:
+            check_partition(snapshot.table, partition)
+            shards = tuple(shard for shard in snapshot.shards if shard.partition == partition)
+            snapshot = replace(snapshot, shards=shards)
+        return StoredRows.of(snapshot, self._store)
+
+
+def _digest(rows: StoredRows) -> str:
+    text = "\n".join((repr(rows.fields), *(file.key for file in rows.files)))
+    return hashlib.sha256(text.encode()).hexdigest()[:20]
+
+
+def _weight(rows: StoredRows) -> int:
+    return min(100 + len(rows.files) + len(rows.fields), _PINNED_SHARDS)

@@ -1,0 +1,115 @@
+"""Rows that can be read from any offset, in bounded memory: a query's result, or a table's.
+
+Reading blocks, so the event loop does it only for rows that are few and already in memory.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from keyaki.core.arrow import arrow_type
+from keyaki.core.errors import KeyakiError
+from keyaki.core.store import ObjectStore
+from keyaki.core.tables import Field, Snapshot
+from keyaki.core.types import Kind
+from keyaki.root.catalog.tables import visible_fields
+
+_BATCH_BYTES = 1 << 20
+_DECODED_ROWS = 16384
+_FEW_BYTES = 32 << 10
+
+
+class RowFile(NamedTuple):
+    """A Parquet object."""
+
+    key: str
+    rows: int
+
+
+@dataclass(frozen=True)
+class MemoryRows:
+    fields: tuple[Field, ...]
+    table: pa.Table  # Its columns have the fields' physical names.
+
+    @property
+    def total(self) -> int:
+        return int(self.table.num_rows)
+
+    @property
+    def are_few(self) -> bool:
+        """Whether encoding them all takes less time than handing them to a thread."""
+        return len(self.fields) < 50 and self.table.get_total_buffer_size() < _FEW_BYTES
+
+    def batches(self, start: int = 0) -> Iterator[pa.RecordBatch]:
+        table = self.table.combine_chunks() if self.are_few else self.table
+        for batch in table.slice(start).to_batches():
+            yield from _in_pieces(batch, self.fields)
+
+
+@dataclass(frozen=True)
+class StoredRows:
+    fields: tuple[Field, ...]
+    store: ObjectStore
+    files: tuple[RowFile, ...]
+
+    are_few = False
+
+    @staticmethod
+    def of(snapshot: Snapshot, store: ObjectStore) -> "StoredRows":
+        if snapshot.table.view_sql is not None:
+            raise KeyakiError(f"{snapshot.table.name} is a view, whose rows only a query can read")
+        files = tuple(RowFile(shard.key, shard.rows) for shard in snapshot.shards)
+        return StoredRows(visible_fields(snapshot.table), store, files)
+
+    @property
+    def total(self) -> int:
+        return sum(file.rows for file in self.files)
+
+    def batches(self, start: int = 0) -> Iterator[pa.RecordBatch]:
+        for file in self.files:
+            if start < file.rows:
+                yield from self._read(file.key, max(start, 0))
+            start -= file.rows
+
+    def _read(self, key: str, start: int) -> Iterator[pa.RecordBatch]:
+        with self.store.open(key) as opened:
+            parquet = pq.ParquetFile(opened, pre_buffer=True)
+            present = set(parquet.schema_arrow.names)
+            columns = [field.physical for field in self.fields if field.physical in present]
+            for group in range(parquet.num_row_groups):
+                if start >= (rows := parquet.metadata.row_group(group).num_rows):
+                    start -= rows
+                    continue
+                for batch in parquet.iter_batches(_DECODED_ROWS, [group], columns, False):
+                    if start < batch.num_rows:
+                        yield from _in_pieces(batch.slice(start), self.fields)
+                    start = max(0, start - batch.num_rows)
+
+
+RowSource = MemoryRows | StoredRows
+
+
+def _in_pieces(batch: pa.RecordBatch, fields: tuple[Field, ...]) -> Iterator[pa.RecordBatch]:
+    """The batch with exactly the columns of `fields`, in slices that are small and not empty."""
+    if not batch.num_rows:
+        return
+    names = [field.name for field in fields]
+    batch = pa.RecordBatch.from_arrays([_column(batch, field) for field in fields], names)
+    if batch.get_total_buffer_size() <= _BATCH_BYTES:
+        yield batch
+        return
+    rows = max(1, batch.num_rows * _BATCH_BYTES // max(batch.nbytes, 1))
+    for start in range(0, batch.num_rows, rows):
+        yield batch.slice(start, rows)
+
+
+def _column(batch: pa.RecordBatch, field: Field) -> pa.Array:
+    """A shard may be older than a column, or than a member of one."""
+    position = batch.schema.get_field_index(field.physical)
+    if position < 0:
+        return pa.nulls(batch.num_rows, arrow_type(field.type))
+    column = batch.column(position)
+    return column.cast(arrow_type(field.type)) if field.kind is Kind.STRUCT else column

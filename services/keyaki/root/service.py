@@ -1,0 +1,109 @@
+"""The root service: its parts, put together and served on one port."""
+
+import asyncio
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from keyaki.core.concurrency import Background
+from keyaki.core.errors import KeyakiError
+from keyaki.core.gateway_client import GatewayClient
+from keyaki.core.http_client import Peers
+from keyaki.core.http_network import Network
+from keyaki.core.http_server import application, listening, run_service, terminated
+from keyaki.core.settings import from_environment
+from keyaki.core.store import StoreSettings, open_store
+from keyaki.root.access import Tokens
+from keyaki.root.api.context import Root
+from keyaki.root.api.guard import guard
+from keyaki.root.api.options import MAX_REQUEST_BYTES
+from keyaki.root.api.routes import public_routes
+from keyaki.root.console import console_routes
+from keyaki.root.engine import Engine
+from keyaki.root.jobs.archive import Archive
+from keyaki.root.jobs.expiry import expire_forever
+from keyaki.root.jobs.lifecycle import Jobs
+from keyaki.root.jobs.query import Queries
+from keyaki.root.jobs.results import Results
+from keyaki.root.jobs.summaries import summaries
+from keyaki.root.jobs.table_rows import TableRows
+from keyaki.root.loading import Loader
+from keyaki.root.settings import RootSettings
+from keyaki.root.statements import Runner
+from keyaki.root.tree import ServingTree
+
+# Most of them wait on the object store, and a slow store must not leave none for planning.
+_THREADS = 64
+
+
+def main() -> None:
+    run_service("root", _serve)
+
+
+async def _serve() -> None:
+    network, settings = from_environment(Network), from_environment(RootSettings)
+    if settings.token == network.cluster_secret:
+        raise KeyakiError("KEYAKI_TOKEN and KEYAKI_CLUSTER_SECRET must differ")
+    tokens = Tokens(settings.token, settings.tokens, settings.project)
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+    async with Peers(network) as peers, ServingTree(peers) as tree:
+        root = _assemble(settings, GatewayClient(peers, settings.gateway_url), tree)
+        background, gateway_answered = Background(), asyncio.Event()
+        answering: set[asyncio.Task[Any]] = set()
+        console = console_routes()
+        open_paths = {"/healthz", "/readyz", *(route.path for route in console)}
+        app = application(
+            network,
+            ready=lambda: gateway_answered.is_set() and tree.ready(),
+            middlewares=[guard(tokens, open_paths, answering)],
+            client_max_size=MAX_REQUEST_BYTES,
+        )
+        app.add_routes([*public_routes(root), *console])
+        tree.add_routes(app)
+        async with listening(app, network):
+            background.start(_greet(root.gateway, gateway_answered))
+            background.start(
+                expire_forever(root.store, settings.job_seconds, settings.result_seconds)
+            )
+            await terminated()
+            await _drain(root.jobs, answering, settings.drain_seconds)
+            await background.cancel()
+
+
+def _assemble(settings: RootSettings, gateway: GatewayClient, tree: ServingTree) -> Root:
+    store = open_store(from_environment(StoreSettings).data)
+    engine = Engine(tree)
+    results = Results(store, settings.result_seconds, settings.result_cache_size)
+    jobs = Jobs(Archive(store, settings.job_seconds), results, settings.max_jobs)
+    runner = Runner(store, gateway, engine, partial(summaries, jobs))
+    return Root(
+        settings=settings,
+        store=store,
+        gateway=gateway,
+        tree=tree,
+        runner=runner,
+        loader=Loader(store, gateway, engine),
+        jobs=jobs,
+        queries=Queries(runner, gateway, results, settings.maximum_bytes_billed),
+        results=results,
+        table_rows=TableRows(store, gateway, jobs, results),
+    )
+
+
+async def _greet(gateway: GatewayClient, answered: asyncio.Event) -> None:
+    while not answered.is_set():
+        with suppress(KeyakiError, TimeoutError):
+            async with asyncio.timeout(1):  # The client's own pauses between tries grow.
+                await gateway.versions(())
+            answered.set()
+        await asyncio.sleep(0.05)
+
+
+async def _drain(jobs: Jobs, answering: set[asyncio.Task[Any]], seconds: float) -> None:
+    """The port stays open meanwhile, for heartbeats and for clients that wait on their jobs."""
+    deadline = time.monotonic() + seconds
+    await jobs.drain(seconds)
+    if answering:
+        await asyncio.wait(set(answering), timeout=max(deadline - time.monotonic(), 0))
