@@ -7,6 +7,8 @@ pipe operators are spelled out with the nodes here. Relations compare by identit
 
 from __future__ import annotations
 
+import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -324,3 +326,19 @@ class Query:
     relation: Relation
     names: tuple[str, ...]
     deterministic: bool = True  # False if it reads the clock or draws random numbers.
+
+    def column_names(self) -> tuple[str, ...]:
+        """The names in a result: anonymous columns are f0_, f1_, ..., and a second `a` is a_1."""
+        anonymous = (f"f{number}_" for number in itertools.count())
+        taken = {name.lower() for name in self.names}
+        repeats: Counter[str] = Counter()
+        names = []
+        for name in self.names:
+            unique = name
+            while not unique or (repeats[name.lower()] and unique.lower() in taken):
+                unique = f"{name}_{repeats[name.lower()]}" if name else next(anonymous)
+                repeats[name.lower()] += unique.lower() in taken
+            repeats[name.lower()] += 1
+            taken.add(unique.lower())
+            names.append(unique)
+        return tuple(names)

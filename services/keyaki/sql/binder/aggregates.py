@@ -1,0 +1,97 @@
+"""Calls of aggregate and window functions. Each leaves a column for its block to compute."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from sqlglot import exp
+
+from keyaki.core.errors import QueryError, unsupported
+from keyaki.core.types import INT64
+from keyaki.sql import functions
+from keyaki.sql.binder.scope import Block, Scope, error
+from keyaki.sql.binder.windows import bind_over, sort_key
+from keyaki.sql.expressions import AggregateCall, Column, Expr
+from keyaki.sql.syntax.nodes import Node
+
+
+def bind_aggregate(node: Node, name: str, safe: bool, scope: Scope) -> Expr:
+    if functions.is_window_only(name):
+        raise QueryError(f"Analytic function {name} cannot be called without an OVER clause")
+    block = _aggregating_block(name, scope)
+    call = scope.once(bind_function(node, name, safe, scope.within(scope.clause, True, True)))
+    assert isinstance(call, AggregateCall)
+    if block.has_aggregate(call):
+        raise QueryError("Aggregations of aggregations are not allowed")
+    if block.has_window(call):
+        raise QueryError("Analytic functions cannot be arguments to aggregate functions")
+    return block.aggregates.setdefault(call, Column.new(name.lower(), call.type))
+
+
+def bind_grouping(node: Node, scope: Scope) -> Expr:
+    block = _aggregating_block("GROUPING", scope)
+    if len(node.expressions) != 1 or isinstance(node.expressions[0], exp.Kwarg):
+        raise QueryError("GROUPING can only have a single expression argument")
+    key = scope.bind(node.expressions[0])
+    for column, (other, _) in block.groupings.items():
+        if other == key:
+            return column
+    column = Column.new("grouping", INT64)
+    block.groupings[column] = (key, node)
+    return column
+
+
+def _aggregating_block(name: str, scope: Scope) -> Block:
+    if scope.block is None or not scope.allows_aggregates:
+        raise QueryError(f"Aggregate function {name} not allowed in {scope.clause}")
+    return scope.block
+
+
+def bind_window(node: Node, name: str, safe: bool, scope: Scope) -> Expr:
+    block = scope.block
+    if block is None or not scope.allows_windows:
+        raise QueryError(f"Analytic function not allowed in {scope.clause}")
+    for key, modifier in (("order", "ORDER BY"), ("limit", "LIMIT"), ("where", "WHERE")):
+        if node.args.get(key):
+            raise QueryError(f"{modifier} in arguments is not supported on analytic functions")
+    call = bind_over(bind_function(node, name, safe, scope), node.args["over"], scope)
+    call = call.map(scope.once)
+    if block.has_window(call):
+        raise QueryError("Analytic function cannot be an argument of another analytic function")
+    column = block.windows.setdefault(call, Column.new(name.lower(), call.type))
+    block.window_nodes.setdefault(column, node)
+    return column
+
+
+def bind_function(node: Node, name: str, safe: bool, scope: Scope) -> AggregateCall:
+    get: Callable[[str], Node | None] = node.args.get
+    for argument in node.expressions:
+        if isinstance(argument, exp.Kwarg):
+            raise error(f"Named argument {argument.name} not found for function {name}", argument)
+    args = [scope.bind(argument) for argument in node.expressions]
+    if get("star") and (name != "COUNT" or get("distinct")):
+        raise QueryError("Argument * can only be used in COUNT(*)")
+    if name == "COUNT" and not args and not get("star"):
+        raise QueryError("No matching signature for aggregate function COUNT with no arguments")
+    if having := get("having"):
+        if name != "ANY_VALUE":
+            raise unsupported(f"HAVING {having.name} in {name}")
+        name = f"{having.name}_BY"
+        args.append(scope.bind(having.expressions[0]))
+    order, limit, where = get("order"), get("limit"), get("where")
+    keys = [sort_key(key, scope.bind(key.this)) for key in order.expressions] if order else []
+    if get("distinct") and any(key.expr not in args for key in keys):
+        raise QueryError(
+            "An aggregate function that has both DISTINCT and ORDER BY arguments can only "
+            "ORDER BY expressions that are arguments to the function"
+        )
+    call = functions.resolve_aggregate(
+        name,
+        args,
+        distinct=bool(get("distinct")),
+        ignore_nulls=node.args.get("ignore_nulls"),
+        order_by=tuple(keys),
+        limit=scope.count(limit, "LIMIT") if limit else None,
+        safe=safe,
+        windowed=bool(get("over")),
+    )
+    return replace(call, where=scope.predicate(where)) if where else call

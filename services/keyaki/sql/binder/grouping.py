@@ -1,0 +1,189 @@
+"""GROUP BY: its keys and grouping sets, and the expressions that sit above it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import combinations, product
+
+from sqlglot import exp
+
+from keyaki.core.types import INT64
+from keyaki.sql import functions
+from keyaki.sql.binder.items import Item
+from keyaki.sql.binder.scope import Block, Scope, error
+from keyaki.sql.binder.trees import columns_in, is_constant, substitute, typed
+from keyaki.sql.binder.types import is_groupable
+from keyaki.sql.expressions import Column, Expr, GetField, Literal
+from keyaki.sql.limits import MAX_GROUPING_SETS
+from keyaki.sql.relations import Aggregate, GroupingSets, Relation
+from keyaki.sql.syntax import nodes
+from keyaki.sql.syntax.nodes import Node
+
+Keys = frozenset[Column]
+
+
+class Grouping:
+    """Keys over a relation's rows. Above them, a column of those rows can only be part of a key."""
+
+    def __init__(self, rows: Relation, complaint: str = "neither grouped nor aggregated") -> None:
+        self.keys: dict[Expr, Column] = {}
+        self.sets: list[Keys] | None = None
+        self._ungrouped = set(rows.columns)
+        self._complaint = complaint
+        self._flags: dict[Expr, Expr] = {}
+
+    def add_key(self, value: Expr, node: Node) -> Column:
+        if not is_groupable(value.type):
+            raise error(f"Grouping by expressions of type {value.type} is not allowed", node)
+        name = value.name if isinstance(value, Column) else "key"
+        return self.keys.setdefault(typed(value), Column.new(name, value.type))
+
+    def add_elements(self, elements: Sequence[Node], key: Callable[[Node], Column]) -> None:
+        """Adds the keys of a GROUP BY list. `key` binds one expression and calls `add_key`."""
+        choices = [_sets(element, key) for element in elements]
+        if any(isinstance(e, exp.Rollup | exp.Cube | exp.GroupingSets) for e in elements):
+            self.sets = []
+            for chosen in product(*choices):
+                self.sets.append(frozenset().union(*chosen))
+                _check_count(len(self.sets), elements[0])
+
+    def aggregate(self, rows: Relation, block: Block) -> Relation:
+        keys = tuple((column, value) for value, column in self.keys.items())
+        calls = tuple((column, call) for call, column in block.aggregates.items())
+        rows = block.draw(rows, (*self.keys, *block.aggregates))
+        set_index = Column.new("grouping_set", INT64)
+        for column, (value, node) in block.groupings.items():
+            if typed(value) not in self.keys and value not in self.keys.values():
+                raise error(
+                    "GROUPING must have an argument that exists within the group-by expression list",
+                    node,
+                )
+            self._flags[column] = self._flag(self.keys.get(typed(value), value), set_index)
+        if self.sets is None:
+            return Aggregate(rows, keys, calls)
+        places = {column: place for place, (column, _) in enumerate(keys)}
+        sets = tuple(frozenset(places[column] for column in chosen) for chosen in self.sets)
+        return GroupingSets(rows, keys, calls, sets=sets, set_index=set_index)
+
+    def _flag(self, key: Expr, set_index: Column) -> Expr:
+        absent = [Literal(INT64, i) for i, keys in enumerate(self.sets or ()) if key not in keys]
+        test = functions.resolve("$in", [set_index, *absent]) if absent else None
+        return functions.cast(test, INT64) if test else functions.cast(Literal(INT64, 0), INT64)
+
+    def lift(self, expr: Expr, node: Node, clause: str) -> Expr:
+        """The same expression, over the keys and aggregates."""
+
+        def replacement(part: Expr) -> Expr | None:
+            if part in self.keys and not is_constant(part):
+                return self.keys[part]
+            if isinstance(part, Column) and part in self._ungrouped:
+                raise self._ungrouped_error(part, node, clause)
+            return self._flags.get(part) if isinstance(part, Column) else None
+
+        return substitute(expr, replacement)
+
+    def _ungrouped_error(self, column: Column, node: Node, clause: str) -> Exception:
+        if isinstance(node, nodes.Star):
+            clause = "Star expansion"
+        named = (n for n in node.find_all(exp.Identifier) if n.name.lower() == column.name.lower())
+        what = f"column {column.name}" if column.name else "a column"
+        message = f"{clause} expression references {what} which is {self._complaint}"
+        return error(message, next(named, node))
+
+
+def _check_count(sets: int, node: Node) -> None:
+    if sets > MAX_GROUPING_SETS:
+        raise error(f"At most {MAX_GROUPING_SETS} grouping sets are allowed", node)
+
+
+def _sets(node: Node, key: Callable[[Node], Column], in_sets: bool = False) -> list[Keys]:
+    def unit(part: Node) -> Keys:
+        return frozenset(map(key, part.expressions if isinstance(part, exp.Tuple) else [part]))
+
+    def union(units: Iterable[Keys]) -> Keys:
+        return frozenset().union(*units)
+
+    if isinstance(node, exp.GroupingSets):
+        if in_sets:
+            raise error("Nested GROUPING SETS are not allowed", node)
+        sets: list[Keys] = []
+        for part in node.expressions:
+            sets += _sets(part, key, in_sets=True)
+            _check_count(len(sets), node)
+        return sets
+    if not isinstance(node, exp.Rollup | exp.Cube):
+        return [unit(node) if in_sets or not _is_struct(node) else frozenset([key(node)])]
+    units = [unit(part) for part in node.expressions]
+    _check_count(len(units) + 1 if isinstance(node, exp.Rollup) else 2 ** len(units), node)
+    sizes = range(len(units), -1, -1)
+    if isinstance(node, exp.Rollup):
+        return [union(units[:size]) for size in sizes]
+    return [union(chosen) for size in sizes for chosen in combinations(units, size)]
+
+
+def _is_struct(node: Node) -> bool:
+    return isinstance(node, exp.Tuple) and bool(node.expressions)
+
+
+def item_at(node: Node, items: Sequence[Item], clause: str) -> Item | None:
+    """The item of a select list that an integer literal stands for."""
+    if not isinstance(node, nodes.Constant) or type(node.this) is not int:
+        return None
+    if not 1 <= node.this <= len(items):
+        raise error(f"{clause} is out of SELECT column number range: {node.this}", node)
+    return items[node.this - 1]
+
+
+def bind_group_by(node: Node, items: Sequence[Item], rows: Relation, scope: Scope) -> Grouping:
+    """Items that the clause names by alias or by number become their keys."""
+    block, grouping = scope.block, Grouping(rows)
+    assert block is not None
+    if node.args.get("all"):
+        _group_by_all(grouping, items, rows, block)
+        return grouping
+    by_alias: dict[str, list[Item]] = {}
+    for item in items:
+        by_alias.setdefault(item.name.lower(), []).append(item)
+    named: list[tuple[Item, Column]] = []
+
+    def key(part: Node) -> Column:
+        item = item_at(part, items, "GROUP BY")
+        if isinstance(part, exp.Identifier) and part.name.lower() in by_alias:
+            item, *others = by_alias[part.name.lower()]
+            if any(other.value != item.value for other in others):
+                raise error(f"Name {part.name} in GROUP BY clause is ambiguous", part)
+        if item is None:
+            if isinstance(part, nodes.Constant):
+                raise error("Cannot GROUP BY literal values", part)
+            return grouping.add_key(scope.bind(part), part)
+        if block.has_aggregate(item.value) or block.has_window(item.value):
+            kind = "an analytic" if block.has_window(item.value) else "an aggregation"
+            raise error(
+                f"Column {part.this} contains {kind} function, which is not allowed in GROUP BY",
+                part,
+            )
+        named.append((item, grouping.add_key(item.value, part)))
+        return named[-1][1]
+
+    grouping.add_elements(node.expressions, key)
+    # `lift` leaves constants alone, yet a constant key is NULL in the sets that lack it.
+    for item, column in named:
+        if grouping.sets is not None and is_constant(item.value):
+            item.value = column
+    return grouping
+
+
+def _group_by_all(grouping: Grouping, items: Sequence[Item], rows: Relation, block: Block) -> None:
+    own = set(rows.columns)
+    chosen = [
+        item
+        for item in items
+        if not own.isdisjoint(columns_in(item.value))
+        and not block.has_aggregate(item.value)
+        and not block.has_window(item.value)
+    ]
+    values = {item.value for item in chosen}
+    for item in chosen:
+        prefix = item.value
+        while isinstance(prefix, GetField) and prefix.struct not in values:
+            prefix = prefix.struct
+        if not isinstance(prefix, GetField):
+            grouping.add_key(item.value, item.node)

@@ -1,0 +1,88 @@
+"""Select lists: expressions, their names, and stars."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from keyaki.core.types import Kind
+from keyaki.sql.binder.names import Named, Names, fields_of
+from keyaki.sql.binder.scalars import bind_path, split_alias
+from keyaki.sql.binder.scope import Scope, error
+from keyaki.sql.expressions import Expr
+from keyaki.sql.limits import MAX_COLUMNS, too_complex
+from keyaki.sql.syntax import nodes
+from keyaki.sql.syntax.nodes import Node, position
+
+
+@dataclass
+class Item:
+    name: str
+    value: Expr
+    node: Node
+
+
+def bind_items(listed: Iterable[Node], scope: Scope) -> list[Item]:
+    items: list[Item] = []
+    for node in listed:
+        if isinstance(node, nodes.Star):
+            items += _star(node, scope)
+        else:
+            name, value = split_alias(node)
+            items.append(Item(name, scope.once(scope.bind(value)), node))
+        if len(items) > MAX_COLUMNS:
+            raise too_complex(f"it selects more than {MAX_COLUMNS:,} columns", position(node))
+    return items
+
+
+def aliases_of(items: Iterable[Item]) -> Names:
+    return Names(tuple(Named(item.name, item.value) for item in items))
+
+
+def _star(node: Node, scope: Scope) -> list[Item]:
+    columns = _starred(node, scope)
+    scope.context.spend(len(columns) // 10)
+    present = [column.name.lower() for column in columns]
+    excepted: set[str] = set()
+    for name in node.args["excepted"]:
+        if name.name.lower() in excepted:
+            raise error(f"Duplicate column {name.name} in SELECT * EXCEPT list", name)
+        if name.name.lower() not in present:
+            raise error(f"Column {name.name} in SELECT * EXCEPT list does not exist", name)
+        excepted.add(name.name.lower())
+    replaced: dict[str, Item] = {}
+    for item in bind_items(node.args["replaced"], scope):
+        key = item.name.lower()
+        if key in excepted:
+            problem = "cannot occur in both SELECT * EXCEPT and REPLACE"
+        elif key in replaced:
+            problem = "is repeated in SELECT * REPLACE list"
+        elif present.count(key) != 1:
+            problem = "in SELECT * REPLACE list " + (
+                "is ambiguous" if key in present else "does not exist"
+            )
+        else:
+            replaced[key] = item
+            continue
+        raise error(f"Column {item.name} {problem}", item.node)
+    items = [
+        replaced.get(key) or Item(column.name, column.value, node)
+        for key, column in zip(present, columns, strict=True)
+        if key not in excepted
+    ]
+    if not items:
+        raise error("SELECT * expands to zero columns after applying EXCEPT", node)
+    return items
+
+
+def _starred(node: Node, scope: Scope) -> list[Named]:
+    if node.this is None:
+        if not scope.names.columns:
+            raise error("SELECT * must have a FROM clause", node)
+        return list(scope.names.star())
+    owner = bind_path(node.this, scope)
+    if isinstance(owner, Names):
+        return list(owner.star())
+    if owner.type.kind is not Kind.STRUCT:
+        raise error(f"Dot-star is not supported for type {owner.type}", node)
+    if not owner.type.members:
+        raise error("Star expansion is not allowed on a struct with zero fields", node)
+    return fields_of(scope.once(owner))

@@ -1,0 +1,141 @@
+"""PIVOT, as filtered aggregates, and UNPIVOT, as an UNNEST of one struct for each group."""
+
+from dataclasses import replace
+
+from sqlglot import exp
+
+from keyaki.core.types import BOOL, INT64, STRING, Kind
+from keyaki.sql import functions
+from keyaki.sql.binder.grouping import Grouping
+from keyaki.sql.binder.names import Named, Names, Table, fields_of
+from keyaki.sql.binder.scalars import split_alias
+from keyaki.sql.binder.scope import Block, Scope, error
+from keyaki.sql.binder.trees import columns_in, is_constant
+from keyaki.sql.binder.types import is_groupable
+from keyaki.sql.expressions import AggregateCall, Call, Column, Expr, Literal
+from keyaki.sql.limits import MAX_COLUMNS, too_complex
+from keyaki.sql.relations import Unnest
+from keyaki.sql.syntax import nodes
+from keyaki.sql.syntax.nodes import Node
+
+
+def _unaliased(node: Node) -> Node:
+    inner: Node = node.this if isinstance(node, exp.Alias) else node
+    return inner
+
+
+def bind_pivot(node: Node, source: Table, outer: Scope) -> Table:
+    block = Block()
+    scope = outer.over(source.names, block)
+    key = scope.once(scope.within("PIVOT's FOR clause").bind(node.args["key"]))
+    if not is_groupable(key.type):
+        raise error(f"Type {key.type} cannot be used as a FOR expression", node.args["key"])
+    calls = [(item.alias, _pivot_call(item, scope, block)) for item in node.expressions]
+    if len(calls) > 1 and not all(alias for alias, _ in calls):
+        raise error("Each of several PIVOT expressions must have an alias", node)
+    if len(calls) * len(node.args["values"]) > MAX_COLUMNS:
+        raise too_complex(f"its PIVOT makes more than {MAX_COLUMNS:,} columns")
+
+    used = columns_in(key, *(call for _, call in calls))
+    grouping = Grouping(source.relation)
+    columns = [
+        Named(column.name, grouping.add_key(column.value, node))
+        for column in source.names.star()
+        if column.value not in used
+    ]
+    block.aggregates.clear()
+    for item in node.args["values"]:
+        constants = outer.within("PIVOT's IN list")
+        value = constants.bind_as(_unaliased(item), key.type.logical())
+        if not is_constant(value):
+            raise error("IN-list elements must be constant", item)
+        where: Expr = Call(BOOL, "$not_distinct", (functions.coerce(key, value.type), value))
+        for alias, call in calls:
+            test = functions.resolve("$and", [call.where, where]) if call.where else where
+            label = item.alias if isinstance(item, exp.Alias) else _label(value, item)
+            name = f"{alias}_{label}" if alias else "_" * label[:1].isdigit() + label
+            column = block.aggregates.setdefault(
+                replace(call, where=test), Column.new(name, call.type)
+            )
+            columns.append(Named(name, column))
+    return Table(grouping.aggregate(source.relation, block), Names(tuple(columns)))
+
+
+def _pivot_call(item: Node, scope: Scope, block: Block) -> AggregateCall:
+    block.aggregates.clear()
+    value = scope.within("PIVOT expression", aggregates=True).bind(_unaliased(item))
+    for call, column in block.aggregates.items():
+        if column == value:
+            return call
+    raise error("PIVOT expression must be an aggregate function call", item)
+
+
+def _label(value: Expr, node: Node) -> str:
+    """The name that a pivot value gives to its column."""
+    if isinstance(value, Call) and value.name == "$struct":
+        pairs = zip(value.type.members, value.args, strict=True)
+        return "_".join(filter(None, (p for m, v in pairs for p in (m.name, _label(v, node)))))
+    if isinstance(value, Literal):
+        if value.value is None:
+            return "NULL"
+        match value.type.kind:
+            case Kind.STRING:
+                return str(value.value) or "empty_string_value"
+            case Kind.BOOL:
+                return str(value.value).upper()
+            case Kind.DATE:
+                return str(value.value).replace("-", "_")
+            case Kind.INT64 | Kind.NUMERIC:
+                digits = (
+                    f"{value.value:.9f}" if value.type.kind is Kind.NUMERIC else f"{value.value}."
+                )
+                return digits.rstrip("0").rstrip(".").replace("-", "minus_").replace(".", "_point_")
+    raise error(f"PIVOT values of type {value.type} must specify an alias", node)
+
+
+def bind_unpivot(node: Node, source: Table, outer: Scope) -> Table:
+    names, scope = [name.name for name in node.expressions], outer.over(source.names)
+    groups = [_unpivot_group(group, len(names), scope) for group in node.args["groups"]]
+    labels = [_unpivot_label(group) for group in node.args["groups"]]
+    for group, label, item in zip(groups, labels, node.args["groups"], strict=True):
+        if [c.type.logical() for c in group] != [c.type.logical() for c in groups[0]]:
+            raise error(
+                "The datatype of column does not match with other datatypes in the IN clause", item
+            )
+        if label.type != labels[0].type:
+            raise error("All UNPIVOT labels must be the same type", item)
+    rows = [
+        functions.make_struct([*zip(names, group, strict=True), (node.args["key"], label)])
+        for group, label in zip(groups, labels, strict=True)
+    ]
+    array = functions.make_array(rows)
+    row = Column.new("unpivoted", array.type.element)
+    fields = fields_of(row)
+    relation = Unnest(source.relation, array, row)
+    if not node.args["include_nulls"]:
+        nulls = [functions.resolve("$is_null", [field.value]) for field in fields[:-1]]
+        all_null = functions.resolve("$and", nulls) if len(nulls) > 1 else nulls[0]
+        relation = replace(relation, condition=functions.resolve("$not", [all_null]))
+    used = {value for group in groups for value in group}
+    kept = [column for column in source.names.star() if column.value not in used]
+    return Table(relation, Names((*kept, *fields)))
+
+
+def _unpivot_group(node: Node, width: int, scope: Scope) -> list[Expr]:
+    listed = _unaliased(node).expressions
+    if len(listed) != width:
+        raise error("Each group in UNPIVOT's IN clause needs a column for each value column", node)
+    values = [scope.bind(name) for name in listed]
+    for name, value in zip(listed, values, strict=True):
+        if value not in scope.names.by_name.get(split_alias(name)[0].lower(), ()):
+            raise error("UNPIVOT's IN clause can only list columns of its input", name)
+    return values
+
+
+def _unpivot_label(node: Node) -> Literal:
+    if not isinstance(node, exp.Alias):
+        return Literal(STRING, "_".join(split_alias(name)[0] for name in node.expressions))
+    label = node.args["alias"]
+    if not isinstance(label, nodes.Constant) or type(label.this) not in (str, int):
+        raise error("An UNPIVOT label must be a string or integer literal", label)
+    return Literal(STRING if isinstance(label.this, str) else INT64, label.this)

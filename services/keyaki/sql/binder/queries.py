@@ -1,0 +1,65 @@
+"""Whole queries: WITH, a body, ORDER BY, LIMIT and pipe operators."""
+
+from sqlglot import exp
+
+from keyaki.sql.binder.names import Names, Table
+from keyaki.sql.binder.pipes import apply_pipe
+from keyaki.sql.binder.scope import Scope, error, located
+from keyaki.sql.binder.select import bind_select, finished
+from keyaki.sql.binder.set_operations import combine
+from keyaki.sql.binder.tables import bind_from
+from keyaki.sql.binder.with_queries import bind_with
+from keyaki.sql.limits import MAX_QUERY_STEPS, too_complex
+from keyaki.sql.relations import Query
+from keyaki.sql.syntax import nodes
+from keyaki.sql.syntax.nodes import Node, position
+
+
+def bind_nested(node: Node, scope: Scope) -> Table:
+    with located(node):
+        scope.context.spend(1)
+        if isinstance(node, exp.Select):
+            return bind_select(node, scope)
+        if isinstance(node, nodes.SetOperation):
+            return combine(node, [bind_nested(operand, scope) for operand in node.expressions])
+        return finished(_piped(node, scope))
+
+
+def _piped(node: Node, scope: Scope) -> Table:
+    """A query that keeps its tables' aliases, for the pipe operators that may follow it."""
+    if isinstance(node, exp.From):
+        return bind_from(node.this, scope)
+    if not isinstance(node, nodes.Query):
+        return bind_nested(node, scope)
+    if with_ := node.args["with_"]:
+        scope = bind_with(with_, scope)
+    order, pipes = node.args.get("order"), node.args.get("pipes", [])
+    if isinstance(node.this, exp.Select):
+        table, order = bind_select(node.this, scope, order), None
+    else:
+        table = _piped(node.this, scope)
+    if len(pipes) > MAX_QUERY_STEPS:
+        cause = f"it has more than {MAX_QUERY_STEPS} pipe operators in a row"
+        raise too_complex(cause, position(pipes[MAX_QUERY_STEPS]))
+    for step in filter(None, (order, node.args.get("limit"), *pipes)):
+        with located(step):
+            if isinstance(step, exp.With):
+                scope = bind_with(step, scope)
+            else:
+                table = apply_pipe(step, table, scope)
+    return table
+
+
+def bind_columns(node: Node, scope: Scope) -> Table:
+    """A query whose rows go to a client or a table, where a row that is a struct gives its fields."""
+    table = scope.query(node)
+    columns = tuple(table.names.star())
+    if not columns:
+        raise error("A query's result must have at least one column", node)
+    return finished(Table(table.relation, Names(columns)))
+
+
+def bind_result(node: Node, scope: Scope) -> Query:
+    table = bind_columns(node, scope)
+    names = tuple(column.name for column in table.names.columns)
+    return Query(table.relation, names, scope.context.deterministic)

@@ -1,0 +1,171 @@
+"""Where an expression stands: the names it can see, and what its clause allows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from typing import Any
+
+from keyaki.core.errors import KeyakiError, QueryError, unsupported
+from keyaki.core.types import BOOL, INT64, Type
+from keyaki.sql.binder.names import Names, Table
+from keyaki.sql.binder.trees import columns_in, extend, typed
+from keyaki.sql.catalog import Environment
+from keyaki.sql.expressions import AggregateCall, Call, Column, Expr, Literal, WindowCall
+from keyaki.sql.functions import can_coerce, coerce, is_volatile
+from keyaki.sql.limits import MAX_EXPANDED_NODES, too_complex
+from keyaki.sql.relations import Relation
+from keyaki.sql.syntax.nodes import Node, position
+
+
+def error(message: str, node: Node) -> QueryError:
+    return QueryError(message, position=position(node))
+
+
+@contextmanager
+def located(node: Node) -> Iterator[None]:
+    """Gives this node's position to errors that have none."""
+    try:
+        yield
+    except KeyakiError as failure:
+        failure.position = failure.position or position(node)
+        raise
+
+
+@dataclass
+class Context:
+    """What all the scopes of one statement share."""
+
+    environment: Environment
+    # Queries and expressions contain each other, and these keep the modules' imports one-way.
+    bind_query: Callable[[Node, Scope], Table]
+    bind_scalar: Callable[[Node, Scope], Expr]
+    deterministic: bool = True
+    has_volatile_calls: bool = False
+    expression_depth: int = 0
+    longest_chain: int = 0  # Of WITH queries, below the one being bound.
+    functions_in_progress: list[str] = field(default_factory=list)
+    nodes: int = 0
+
+    def spend(self, nodes: int) -> None:
+        self.nodes += nodes
+        if self.nodes > MAX_EXPANDED_NODES:
+            raise too_complex(f"it expands to more than {MAX_EXPANDED_NODES:,} terms")
+
+
+@dataclass
+class Block:
+    """The columns that the expressions of one SELECT need computed below them."""
+
+    named_windows: dict[str, dict[str, Any]] = field(default_factory=dict)
+    aggregates: dict[AggregateCall, Column] = field(default_factory=dict)
+    groupings: dict[Column, tuple[Expr, Node]] = field(default_factory=dict)  # GROUPING(key).
+    windows: dict[WindowCall, Column] = field(default_factory=dict)
+    window_nodes: dict[Column, Node] = field(default_factory=dict)
+    draws: dict[Column, Expr] = field(default_factory=dict)  # See `Scope.once`.
+
+    def has_aggregate(self, expr: Expr) -> bool:
+        aggregated = self.aggregates or self.groupings
+        return bool(aggregated) and not columns_in(expr).isdisjoint(
+            (*self.aggregates.values(), *self.groupings)
+        )
+
+    def has_window(self, expr: Expr) -> bool:
+        return bool(self.windows) and any(c in self.window_nodes for c in columns_in(expr))
+
+    def draw(self, relation: Relation, exprs: Iterable[Expr]) -> Relation:
+        """Adds the random values that these expressions share."""
+        if not self.draws:
+            return relation
+        missing = columns_in(*exprs).difference(relation.columns)
+        return extend(relation, [item for item in self.draws.items() if item[0] in missing])
+
+
+@dataclass(frozen=True)
+class Scope:
+    context: Context
+    names: Names = Names()
+    outer: Scope | None = None
+    with_queries: Mapping[str, Callable[[], Table]] = field(default_factory=dict)
+    block: Block | None = None
+    clause: str = "this expression"
+    allows_aggregates: bool = False
+    allows_windows: bool = False
+
+    def bind(self, node: Node) -> Expr:
+        return self.context.bind_scalar(node, self)
+
+    def query(self, node: Node) -> Table:
+        return self.context.bind_query(node, self.over(Names()))
+
+    def bind_as(self, node: Node, type_: Type, what: str | None = None) -> Expr:
+        value = self.bind(node)
+        with located(node):
+            if not can_coerce(value, type_):
+                what = what or self.clause
+                raise QueryError(f"{what} should return type {type_}, but returns {value.type}")
+            return coerce(value, type_)
+
+    def predicate(self, node: Node) -> Expr:
+        return self.bind_as(node, BOOL)
+
+    def count(self, node: Node, clause: str) -> int:
+        value = self.bind(node)
+        if not isinstance(value, Literal) or value.type != INT64:
+            raise error(f"{clause} expects an integer literal or parameter", node)
+        if value.value is None:
+            raise error(f"{clause} must not be null", node)
+        if value.value < 0:
+            raise error(f"{clause} expects a non-negative integer literal or parameter", node)
+        return int(value.value)
+
+    def seeing(self, names: Names) -> Scope:
+        """The same clause, in which these names hide others."""
+        return replace(self, names=names, outer=self)
+
+    def over(self, names: Names, block: Block | None = None) -> Scope:
+        """The scope of a clause that reads rows with these names."""
+        return Scope(self.context, names, self, self.with_queries, block)
+
+    def within(self, clause: str, aggregates: bool = False, windows: bool = False) -> Scope:
+        return replace(self, clause=clause, allows_aggregates=aggregates, allows_windows=windows)
+
+    def outward(self) -> Iterator[Names]:
+        scope: Scope | None = self
+        while scope is not None:
+            yield scope.names
+            scope = scope.outer
+
+    def find(self, name: str) -> Names | Expr | None:
+        return next(filter(None, (names.find(name) for names in self.outward())), None)
+
+    def unrecognized(self, name: str) -> QueryError:
+        visible = [column.name for names in self.outward() for column in names.star()]
+        visible += [alias for names in self.outward() for alias in names.ranges]
+        close = get_close_matches(name[:100], visible, n=1, cutoff=0.75)
+        return QueryError(
+            f"Unrecognized name: {name}" + "".join(f"; Did you mean {c}?" for c in close)
+        )
+
+    def once(self, expr: Expr) -> Expr:
+        """Makes an expression safe to repeat, as naming it does: RAND() becomes a column."""
+        if not self.context.has_volatile_calls or self.block is None:
+            return expr
+        if _is_draw(expr):
+            column = Column.new("draw", expr.type)
+            self.block.draws[column] = expr
+            return column
+        return expr.map(self.once)
+
+    def named_value(self, expr: Expr) -> Expr:
+        """The value of a WITH variable or a function's argument, to be written out at each use."""
+        value = typed(self.once(expr))
+        if self.context.has_volatile_calls and any(map(_is_draw, value.walk())):
+            raise unsupported(f"Naming the result of RAND or GENERATE_UUID in {self.clause}")
+        return value
+
+
+def _is_draw(expr: Expr) -> bool:
+    return isinstance(expr, Call) and is_volatile(expr.name) and not expr.args

@@ -1,0 +1,49 @@
+"""Subqueries in expressions: scalar, ARRAY, EXISTS and IN."""
+
+from keyaki.core.errors import QueryError
+from keyaki.core.types import BOOL, Kind, array
+from keyaki.sql import functions
+from keyaki.sql.binder.names import Table
+from keyaki.sql.binder.scope import Scope
+from keyaki.sql.binder.trees import select
+from keyaki.sql.expressions import Expr, Subquery, SubqueryKind
+from keyaki.sql.syntax.nodes import Node
+
+_ONE_COLUMN = {
+    SubqueryKind.SCALAR: "Scalar subquery cannot have more than one column unless using "
+    "SELECT AS STRUCT to build STRUCT values",
+    SubqueryKind.ARRAY: "ARRAY subquery cannot have more than one column unless using "
+    "SELECT AS STRUCT to build STRUCT values",
+    SubqueryKind.IN: "Subquery of type IN must have only one output column",
+}
+
+
+def bind_subquery(node: Node, scope: Scope) -> Expr:
+    kind, table = SubqueryKind(node.this), scope.query(node.args["query"])
+    if kind is SubqueryKind.EXISTS:
+        return Subquery(BOOL, kind, table.relation)
+    if len(table.names.columns) != 1:
+        raise QueryError(_ONE_COLUMN[kind])
+    if kind is SubqueryKind.IN:
+        return _in(scope.bind(node.args["operand"]), table)
+    type_ = table.relation.columns[0].type
+    if kind is SubqueryKind.ARRAY and type_.kind is Kind.ARRAY:
+        raise QueryError(
+            f"Cannot use array subquery with column of type {type_} because nested arrays are "
+            "not supported"
+        )
+    return Subquery(array(type_) if kind is SubqueryKind.ARRAY else type_, kind, table.relation)
+
+
+def _in(operand: Expr, table: Table) -> Expr:
+    column = table.names.columns[0]
+    candidate = column.literal or column.value
+    try:
+        functions.resolve("$eq", [operand, candidate])
+        common = functions.supertype([operand, candidate])
+    except QueryError:
+        raise QueryError(
+            f"Cannot execute IN subquery with uncomparable types {operand.type} and {candidate.type}"
+        ) from None
+    relation = select(table.relation, [column.coerced(common)], [column.name])
+    return Subquery(BOOL, SubqueryKind.IN, relation, functions.coerce(operand, common))

@@ -1,0 +1,132 @@
+"""The FROM clause: what each item reads, and the order in which they are joined."""
+
+from sqlglot import exp
+
+from keyaki.core.errors import QueryError
+from keyaki.core.types import FLOAT64, INT64, TIMESTAMP, Kind, array
+from keyaki.sql import functions
+from keyaki.sql.binder.joins import join
+from keyaki.sql.binder.names import Named, Names, Table, one_row, under_own_names
+from keyaki.sql.binder.pivots import bind_pivot, bind_unpivot
+from keyaki.sql.binder.scalars import get_field
+from keyaki.sql.binder.scope import Scope, error, located
+from keyaki.sql.binder.trees import is_constant
+from keyaki.sql.catalog import TableSource
+from keyaki.sql.expressions import Column, Expr, Literal
+from keyaki.sql.limits import MAX_JOINED_TABLES, too_complex
+from keyaki.sql.relations import Filter, Unnest
+from keyaki.sql.syntax import nodes
+from keyaki.sql.syntax.nodes import Node
+
+
+def bind_from(node: Node, scope: Scope) -> Table:
+    with located(node):
+        scope.context.spend(1)
+        if unnested := _unnest(node, scope):
+            return unnested
+        if isinstance(node, nodes.Table):
+            return _table(node, scope)
+        if isinstance(node, exp.Subquery):
+            return scope.query(node.this).aliased(node.alias)
+        if not isinstance(node, nodes.Joined):
+            return apply_table_operator(node, bind_from(node.this, scope), scope)
+        if len(node.args["joins"]) >= MAX_JOINED_TABLES:
+            raise too_complex(f"a FROM clause joins more than {MAX_JOINED_TABLES} tables")
+        table = bind_from(node.this, scope)
+        for clause in node.args["joins"]:
+            table = bind_join(clause, table, scope)
+        return table
+
+
+def bind_join(node: Node, left: Table, scope: Scope) -> Table:
+    with located(node.this):
+        unnested = _unnest(node.this, scope.over(left.names))
+        right = unnested or bind_from(node.this, scope)
+        return join(node, left, right, scope, is_array=unnested is not None)
+
+
+def apply_table_operator(node: Node, source: Table, scope: Scope) -> Table:
+    if isinstance(node, nodes.Sample):
+        return _sample(node.args["percent"], source, scope)
+    if source.names.is_value_table:
+        raise error("PIVOT and UNPIVOT are not allowed on value tables or array scans", node)
+    rule = bind_pivot if isinstance(node, nodes.Pivot) else bind_unpivot
+    return rule(node, source, scope).aliased(node.alias)
+
+
+def source_names(source: TableSource, node: Node) -> Names:
+    """Without an alias, a table goes by its last name and, as SQLAlchemy writes it, its whole path."""
+    path = node.args["path"]
+    names = Names(under_own_names(source.columns), {}, under_own_names(source.pseudo_columns))
+    return names.aliased(node.alias) if node.alias else names.aliased(path[-1], ".".join(path))
+
+
+def bind_as_of(table: Node, scope: Scope) -> Expr | None:
+    if not (node := table.args.get("as_of")):
+        return None
+    moment = scope.within("FOR SYSTEM_TIME AS OF").bind_as(node, TIMESTAMP)
+    if not is_constant(moment):
+        raise error("FOR SYSTEM_TIME AS OF expects a constant expression", node)
+    return moment
+
+
+def _table(node: Node, scope: Scope) -> Table:
+    path, as_of = node.args["path"], node.args.get("as_of")
+    if node.args.get("offset"):
+        raise QueryError("WITH OFFSET can only be used with array scans")
+    if len(path) == 1 and (read := scope.with_queries.get(path[0].lower())):
+        if as_of:
+            raise error("FOR SYSTEM_TIME AS OF cannot be used with a WITH query", as_of)
+        return read().aliased(node.alias or path[0])
+    source = scope.context.environment.catalog.table(path, bind_as_of(node, scope))
+    scope.context.deterministic &= source.deterministic
+    return Table(source.relation, source_names(source, node))
+
+
+def _unnest(node: Node, scope: Scope) -> Table | None:
+    """An array's elements, as an `Unnest` of one row that a join may put its own rows under."""
+    if isinstance(node, exp.Unnest):
+        name, values = "", scope.within("UNNEST").bind(node.expressions[0])
+    elif isinstance(node, nodes.Table) and (found := _array_at(node, scope)):
+        name, values = node.args["path"][-1], found
+    else:
+        return None
+    if isinstance(values, Literal) and values.untyped:
+        values = Literal(array(INT64), None)
+    if values.type.kind is not Kind.ARRAY:
+        raise QueryError(
+            f"Values referenced in UNNEST must be arrays. UNNEST contains expression of type {values.type}"
+        )
+    name, offset_name = node.alias or name, node.args.get("offset")
+    element = Column.new(name, values.type.element)
+    offset = Column.new(offset_name, INT64) if offset_name else None
+    names = Names((Named(name, element, is_row=True),)).aliased(name)
+    if offset:
+        if offset.name.lower() == name.lower():
+            raise QueryError(f"Duplicate alias {name} found")
+        names = names.beside(Names(under_own_names([offset])))
+    return Table(Unnest(one_row(), values, element, offset), names)
+
+
+def _array_at(node: Node, scope: Scope) -> Expr | None:
+    """The value of a path such as t.items, if it starts with a name in scope."""
+    first, *fields = node.args["path"]
+    found = scope.find(first) if fields and not node.args["quoted"] else None
+    if found is None:
+        return None
+    if node.args.get("as_of"):
+        raise QueryError("FOR SYSTEM_TIME AS OF is not allowed with array scans")
+    for name in fields:
+        found, first = get_field(found, name, first), name
+    assert isinstance(found, Expr)
+    return found
+
+
+def _sample(node: Node, source: Table, scope: Scope) -> Table:
+    percent = scope.within("TABLESAMPLE").bind_as(node, FLOAT64)
+    if not isinstance(percent, Literal) or percent.value is None or not 0 <= percent.value <= 100:
+        raise error("PERCENT value must be a literal or parameter in the range [0, 100]", node)
+    scope.context.deterministic = False
+    chance = Literal(FLOAT64, percent.value / 100)
+    is_kept = functions.resolve("$lt", [functions.resolve("RAND", []), chance])
+    return Table(Filter(source.relation, is_kept), source.names)

@@ -1,0 +1,63 @@
+"""Small operations on bound trees, which reach into subqueries."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from keyaki.sql.expressions import Column, Expr, Literal, Subquery
+from keyaki.sql.relations import Aggregate, Project, Relation
+
+
+def nodes_in(*exprs: Expr) -> Iterator[Expr]:
+    pending = list(exprs)
+    while pending:
+        node = pending.pop()
+        yield node
+        pending.extend(node.children)
+        if isinstance(node, Subquery):
+            pending.extend(e for relation in node.relation.walk() for e in relation.expressions)
+
+
+def columns_in(*exprs: Expr) -> set[Column]:
+    return {node for node in nodes_in(*exprs) if isinstance(node, Column)}
+
+
+def is_constant(expr: Expr) -> bool:
+    return not any(isinstance(node, Column | Subquery) for node in expr.walk())
+
+
+def substitute(expr: Expr, replacement: Callable[[Expr], Expr | None]) -> Expr:
+    """Replaces the outermost nodes for which `replacement` gives something."""
+
+    def in_expr(node: Expr) -> Expr:
+        if found := replacement(node):
+            return found
+        if isinstance(node, Subquery):
+            node = replace(node, relation=in_relation(node.relation))
+        return node.map(in_expr)
+
+    def in_relation(relation: Relation) -> Relation:
+        return relation.map_inputs(in_relation).map_expressions(in_expr)
+
+    return in_expr(expr)
+
+
+def typed(expr: Expr) -> Expr:
+    """A bare NULL becomes an INT64 once it has a name."""
+    return Literal(expr.type, None) if isinstance(expr, Literal) and expr.untyped else expr
+
+
+def extend(relation: Relation, items: Sequence[tuple[Column, Expr]]) -> Relation:
+    return Project(relation, (*((c, c) for c in relation.columns), *items)) if items else relation
+
+
+def select(relation: Relation, values: Iterable[Expr], names: Iterable[str]) -> Relation:
+    """A relation with exactly these values as its columns."""
+    wanted = tuple(values)
+    if wanted == relation.columns:
+        return relation
+    pairs = zip(names, wanted, strict=False)
+    return Project(relation, tuple((Column.new(name, v.type), typed(v)) for name, v in pairs))
+
+
+def distinct(relation: Relation) -> Relation:
+    return Aggregate(relation, tuple((Column.new(c.name, c.type), c) for c in relation.columns))

@@ -1,0 +1,33 @@
+"""How large a statement may be. Below these limits, binding takes time linear in its size."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from keyaki.core.errors import Position, QueryError, Reason
+
+MAX_QUERY_CHARACTERS = 1024 * 1024
+MAX_BRACKET_DEPTH = 200
+MAX_EXPRESSION_DEPTH = 400  # Each operator in a chain such as a + b + c is one level.
+MAX_QUERY_STEPS = 250  # WITH queries or pipe operators, each reading the one before.
+MAX_JOINED_TABLES = 100
+MAX_COLUMNS = 10_000
+MAX_GROUPING_SETS = 4096
+MAX_EXPANDED_NODES = 200_000  # Other than literals, with SQL functions and aliases written out.
+
+# The parser, the binder and the planner all recurse, with several frames to each level above.
+sys.setrecursionlimit(max(sys.getrecursionlimit(), 10_000))
+
+
+def too_complex(cause: str, position: Position | None = None) -> QueryError:
+    message = f"The query is too complex: {cause}"
+    return QueryError(message, reason=Reason.RESOURCES_EXCEEDED, position=position)
+
+
+@contextmanager
+def bounded_recursion() -> Iterator[None]:
+    """For nesting that mixes several kinds, each within its own limit."""
+    try:
+        yield
+    except RecursionError:
+        raise too_complex("it is nested too deeply") from None

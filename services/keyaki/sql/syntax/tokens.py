@@ -1,0 +1,95 @@
+"""GoogleSQL's lexical rules: words, quotes and escapes."""
+
+import re
+from typing import ClassVar
+
+from sqlglot import tokens
+from sqlglot.tokens import TokenType
+
+from keyaki.core.errors import QueryError
+
+RESERVED = frozenset(
+    re.findall(
+        r"\w+",
+        """ALL AND ANY ARRAY AS ASC ASSERT_ROWS_MODIFIED AT BETWEEN BY CASE CAST COLLATE CONTAINS
+        CREATE CROSS CUBE CURRENT DEFAULT DEFINE DESC DISTINCT ELSE END ENUM ESCAPE EXCEPT EXCLUDE
+        EXISTS EXTRACT FALSE FETCH FOLLOWING FOR FROM FULL GROUP GROUPING GROUPS HASH HAVING IF
+        IGNORE IN INNER INTERSECT INTERVAL INTO IS JOIN LATERAL LEFT LIKE LIMIT LOOKUP MERGE NATURAL
+        NEW NO NOT NULL NULLS OF ON OR ORDER OUTER OVER PARTITION PRECEDING PROTO QUALIFY RANGE
+        RECURSIVE RESPECT RIGHT ROLLUP ROWS SELECT SET SOME STRUCT TABLESAMPLE THEN TO TREAT TRUE
+        UNBOUNDED UNION UNNEST USING WHEN WHERE WINDOW WITH WITHIN""",
+    )
+)
+
+_QUOTES = ("'", '"', "'''", '"""')
+_PREFIXES = ("", "r", "R", "b", "B", "rb", "rB", "Rb", "RB", "br", "bR", "Br", "BR")
+
+
+class Tokenizer(tokens.Tokenizer):
+    """Words are all VAR, since most keywords are also names. `unquote` reads what is in quotes."""
+
+    SINGLE_TOKENS: ClassVar = {**tokens.Tokenizer.SINGLE_TOKENS, "$": TokenType.DOLLAR}
+    QUOTES: ClassVar = []
+    RAW_STRINGS: ClassVar = [(prefix + quote, quote) for prefix in _PREFIXES for quote in _QUOTES]
+    STRING_ESCAPES: ClassVar = ["\\"]
+    IDENTIFIERS: ClassVar = ["`"]
+    IDENTIFIER_ESCAPES: ClassVar = ["\\"]
+    HEX_STRINGS: ClassVar = [("0x", ""), ("0X", "")]
+    COMMENTS: ClassVar = ["--", "#", ("/*", "*/")]  # type: ignore[misc]
+    NESTED_COMMENTS = False
+    KEYWORDS: ClassVar = {
+        "<=": TokenType.LTE,
+        ">=": TokenType.GTE,
+        "<>": TokenType.NEQ,
+        "!=": TokenType.NEQ,
+        "<<": TokenType.OPERATOR,
+        "||": TokenType.DPIPE,
+        "|>": TokenType.PIPE_GT,
+        "=>": TokenType.FARROW,
+    }
+
+    @property
+    def offset(self) -> int:
+        """Where the token that it could not finish starts."""
+        return self._core._start
+
+
+del Tokenizer._COMMENTS["{#"]  # sqlglot gives every dialect Jinja's comments.
+
+_QUOTED = re.compile(r"""([rb]*)('''|\"""|['"`])(.*)\2""", re.DOTALL | re.IGNORECASE)
+_ESCAPE = re.compile(
+    r"\\(?:([0-3][0-7]{2})|[xX]([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8})|(.))", re.DOTALL
+)
+_SIMPLE_ESCAPES = dict(zip("abfnrtv\\?\"'`", "\a\b\f\n\r\t\v\\?\"'`", strict=True))
+
+
+def unquote(source: str) -> str | bytes:
+    """The value of a string literal, a bytes literal or a name in backticks."""
+    match = _QUOTED.fullmatch(source)
+    if match is None:
+        raise QueryError(f'Syntax error: Unexpected "{source}"')
+    prefix, quote, body = match[1].lower(), match[2], match[3]
+    if len(quote) == 1 and ("\n" in body or "\r" in body):
+        raise QueryError(
+            f"Syntax error: Unclosed {'identifier' if quote == '`' else 'string'} literal"
+        )
+    body = body.replace("\r\n", "\n").replace("\r", "\n")
+    is_bytes = "b" in prefix
+    if is_bytes:
+        body = body.encode().decode("latin-1")
+    if "r" not in prefix:
+        body = _ESCAPE.sub(lambda escape: _unescape(escape, is_bytes), body)
+    return body.encode("latin-1") if is_bytes else body
+
+
+def _unescape(escape: re.Match[str], is_bytes: bool) -> str:
+    octal, byte, short, long, other = escape.groups()
+    if octal or byte:
+        return chr(int(octal, 8) if octal else int(byte, 16))
+    if other in _SIMPLE_ESCAPES:
+        return _SIMPLE_ESCAPES[other]
+    if other is None and not is_bytes:
+        code = int(short or long, 16)
+        if code <= 0x10FFFF and not 0xD800 <= code <= 0xDFFF:
+            return chr(code)
+    raise QueryError(f"Syntax error: Illegal escape sequence: {escape[0]}")

@@ -1,0 +1,52 @@
+"""The conformance cases, which live outside the project, and the verdict on one answer."""
+
+import importlib.util
+import json
+import re
+from collections import Counter
+from enum import StrEnum
+
+# What docs/sql.md lists as refused. Any other refusal counts against us.
+_REFUSED = re.compile(r"(BIGNUMERIC|RANGE|GEOGRAPHY|MATCH_RECOGNIZE|Collation)\b.* is not supported")
+
+
+class Verdict(StrEnum):
+    RIGHT = "right"
+    REFUSED = "refused"  # It uses a feature that we say we lack.
+    FAILED = "failed"  # An error where there is an answer.
+    WRONG = "wrong"  # Another answer, or an answer where there is an error.
+
+
+class Suite:
+    def __init__(self, suites):
+        self._folder = suites / "conformance"
+        spec = importlib.util.spec_from_file_location("compare", self._folder / "compare.py")
+        self._compare = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(self._compare)
+
+    def cases(self, name):
+        with (self._folder / f"{name}.jsonl").open(encoding="utf-8") as lines:
+            return [json.loads(line) for line in lines]
+
+    def by_file(self):
+        files = {}
+        for case in self.cases("googlesql"):
+            files.setdefault(case["id"].split("/")[0], []).append(case)
+        return files
+
+    def judge_rows(self, case, rows):
+        return Verdict.RIGHT if self._compare.matches(case, rows) else Verdict.WRONG
+
+
+def judge_error(case, message, in_setup=False):
+    if _REFUSED.search(message):
+        return Verdict.REFUSED
+    fails_on_a_value = not in_setup and not re.search("not supported|^Syntax error", message)
+    return Verdict.RIGHT if case.get("error") and fails_on_a_value else Verdict.FAILED
+
+
+def summary(verdicts):
+    counts = Counter(verdicts)
+    share = counts[Verdict.RIGHT] / max(1, counts.total() - counts[Verdict.REFUSED])
+    listed = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict)
+    return f"{listed}: {share:.1%} of those with no refused feature"
