@@ -7,6 +7,7 @@ from enum import StrEnum
 from msgspec.structs import replace
 
 from keyaki.core.catalog import DatasetName, TableSummary
+from keyaki.core.catalog_checks import check_table
 from keyaki.core.catalog_schema import extend, with_ingestion_time
 from keyaki.core.errors import Duplicate, KeyakiError, NotFound
 from keyaki.core.gateway import Commit, Disposition
@@ -73,6 +74,7 @@ async def plan_commit(
     else:
         raise NotFound(f"Not found: Table {destination.table}")
     table = with_ingestion_time(table)
+    check_table(table)
     if destination.partition is not None:
         check_partition(table, destination.partition)
     return Commit(

@@ -1,7 +1,7 @@
-"""What the views of INFORMATION_SCHEMA have in common: where their rows come from, and their form."""
+"""What the views of INFORMATION_SCHEMA share: where their rows come from, and their form."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -65,7 +65,7 @@ class MetadataView:
     """`read` runs on the event loop; the rows are made of what it gives in the binder's thread."""
 
     columns: Mapping[str, Type]
-    read: Callable[[Metadata], Awaitable[Sequence[Any]]]
+    read: Callable[[Metadata], Coroutine[Any, Any, Sequence[Any]]]
     rows: Callable[[Any], Iterable[Row]]  # For one of the things that were read.
 
     def source(self, things: Sequence[Any]) -> TableSource:

@@ -44,6 +44,7 @@ class StatementCatalog:
         scope: Scope,
     ) -> None:
         self.now = datetime.now(UTC)
+        self.short_names: list[str] = []  # Those that only the statement's own scope completed.
         self._loop = loop
         self._gateway = gateway
         self._list_jobs = list_jobs
@@ -76,6 +77,8 @@ class StatementCatalog:
         if information_schema.is_metadata(path):
             return self._metadata(path, as_of)
         name = self._scope.table(path)
+        if len(path) == 1 and not self._open_views:
+            self.short_names.append(path[0])
         if name.table.endswith("*"):
             return self._wildcard(name, as_of)
         snapshot = self.snapshot(name, as_of)
@@ -156,7 +159,9 @@ class StatementCatalog:
             # Its position is in the view's text, and would mislead as one in the statement's.
             raise QueryError(f"{error}; failed to parse view {view.name}") from None
         pairs = zip(query.column_names(), query.relation.columns, strict=True)
-        items = tuple((Column.new(name, column.type), column) for name, column in pairs)
+        # A view with a list of columns has its query's own name for each in `stored_as`.
+        listed = {field.physical: field.name for field in view.fields}
+        items = tuple((Column.new(listed.get(name, name), c.type), c) for name, c in pairs)
         relation = Project(query.relation, items)
         return TableSource(relation, relation.columns, deterministic=query.deterministic)
 

@@ -2,8 +2,8 @@
 
 `Runner.run` opens a `Session` and hands the parsed text to a `Script`, which walks it, be it one
 statement or many. `Session.bind` binds each statement against a fresh catalog, and `execute` picks
-its handler: `queries` for SELECT and EXPLAIN, `dml`, or `create`, `alter` and `drop`. Handlers build
-relational trees, which the engine runs across the leaves, and end in at most one `Session.change`.
+its handler: `queries` for SELECT and EXPLAIN, `dml`, or `create`, `alter` and `drop`. Handlers
+build relational trees, which the engine runs across the leaves, and end in one `Session.change`.
 
 Left out on purpose: transactions. Each statement is atomic, and a script is not.
 """

@@ -7,6 +7,7 @@ from functools import partial
 from msgspec.structs import astuple, replace
 
 from keyaki.core.catalog import Dataset, DatasetName, Routine
+from keyaki.core.catalog_checks import check_table
 from keyaki.core.catalog_schema import with_ingestion_time
 from keyaki.core.errors import Duplicate, QueryError, unsupported
 from keyaki.core.gateway import Commit, Disposition
@@ -42,7 +43,7 @@ async def create_schema(session: Session, statement: CreateSchema) -> Outcome:
     session.request.principal.check_write(name.project, name.dataset)
     attributes = await options.attributes(session, statement.options, options.NEW_DATASET)
     create = partial(session.gateway.create_dataset, Dataset(name=name, **attributes))
-    operation = "CREATE" if await _created(session, statement, create) else "SKIP"
+    operation: Operation = "CREATE" if await _created(session, statement, create) else "SKIP"
     return Outcome(
         statement_type="CREATE_SCHEMA", ddl=DdlEffect(operation, "dataset", astuple(name))
     )
@@ -87,26 +88,34 @@ async def copy_table(session: Session, statement: CopyTable, catalog: StatementC
 async def create_view(
     session: Session, statement: CreateView, catalog: StatementCatalog
 ) -> Outcome:
-    if statement.temporary:
-        raise unsupported("CREATE TEMP VIEW")
     name = await _table_name(session, statement)
     later = session.catalog()
-    await session.warehouse.in_thread(later.view_query, name, statement.sql)
+    query = await session.warehouse.in_thread(later.view_query, name, statement.sql)
     if set(later.referenced_tables) != set(catalog.referenced_tables):
         raise QueryError(
             f"A view's short names are looked up in its own dataset, {DatasetName.of(name)}. "
             "Qualify the names of tables elsewhere"
         )
-    view = Table(name=name, fields=statement.fields, view_sql=statement.sql)
+    fields = tuple(
+        field if field.name == own else replace(field, stored_as=own)
+        for field, own in zip(statement.fields, query.column_names(), strict=True)
+    )
+    view = Table(name=name, fields=fields, view_sql=statement.sql)
     return await _create(session, statement, "CREATE_VIEW", view)
 
 
-async def create_function(session: Session, statement: CreateFunction) -> Outcome:
+async def create_function(
+    session: Session, statement: CreateFunction, catalog: StatementCatalog
+) -> Outcome:
     attributes = await options.attributes(session, statement.options, options.DESCRIPTION)
     if statement.temporary:
         _define_temporary(session, statement)
         return Outcome(statement_type="CREATE_FUNCTION")
     name = session.writable(session.scope.permanent(statement.path, "Function"))
+    if catalog.short_names:  # They would mean something else to each caller.
+        raise QueryError(
+            f"In a function, {catalog.short_names[0]} must be qualified with a dataset"
+        )
     function = statement.function
     routine = Routine(
         name=name,
@@ -170,6 +179,7 @@ async def _create(
     )
     if statement.temporary:
         table = replace(table, expires_ms=int(time.time() * 1000) + DAY_MS)
+    check_table(table)
     existing = await session.gateway.find_table(name)
     operation: Operation = "SKIP"
     shards: tuple[Shard, ...] = ()
@@ -199,9 +209,8 @@ def _check_replaceable(statement: Create, existing: Table, table: Table) -> None
     if not statement.or_replace:
         raise Duplicate(f"Already Exists: Table {shown}")
     if kind_of(existing) != kind_of(table):
-        raise QueryError(
-            f"{shown} is not allowed for this operation because it is currently a {kind_of(existing)}"
-        )
+        old, new = kind_of(existing).lower(), kind_of(table).lower()
+        raise QueryError(f"Cannot replace {shown}, a {old}, with a {new}")
 
 
 async def _created(

@@ -6,8 +6,9 @@ from msgspec.structs import replace
 
 from keyaki.core.tables import Field
 from keyaki.core.types import INT64, Kind, Type
-from keyaki.plan.build import ONE_ROW, call, null
+from keyaki.plan.build import call, null
 from keyaki.root.catalog.destinations import Destination, plan_commit
+from  import ONE_ROW
 from keyaki.root.statements.session import Session
 from keyaki.root.statements.trees import count_rows, project
 from keyaki.sql.expressions import Column, Expr, GetField, SortKey, Subquery, SubqueryKind

@@ -24,7 +24,8 @@ async def drop(session: Session, statement: Drop) -> Outcome:
             delete = partial(session.gateway.delete_dataset, dataset, cascade=statement.cascade)
             work = session.change(delete)
         case ObjectKind.FUNCTION:
-            if len(path) == 1 and scope.temporary_functions.pop(path[0].lower(), None):
+            if len(path) == 1 and path[0].lower() in scope.temporary_functions:
+                del scope.temporary_functions[path[0].lower()]
                 return Outcome(statement_type=statement_type)
             name = session.writable(scope.permanent(path, "Function"))
             effect = DdlEffect("DROP", "routine", astuple(name))

@@ -14,6 +14,8 @@ from keyaki.sql.relations import Query
 
 MAX_TRIES = 5
 
+_Rewrite = sql.Update | sql.Delete | sql.Merge | sql.Truncate
+
 
 async def execute(
     session: Session, node: sql.Node, parameters: Parameters, bound: Bound
@@ -24,12 +26,11 @@ async def execute(
 
     async with AsyncExitStack() as stack:
         statement = bound.statement
-        rewrites = isinstance(statement, sql.Update | sql.Delete | sql.Merge | sql.Truncate)
-        if rewrites and not session.request.dry_run:
+        if isinstance(statement, _Rewrite) and not session.request.dry_run:
             name = session.writable(session.scope.table(statement.path))
             await stack.enter_async_context(session.warehouse.rewriting(name))
             bound = await rebind()  # To see what those who had their turn before it have done.
-        charged = session.bytes_processed
+        charged = session.progress.bytes_scanned
         for _ in range(MAX_TRIES):
             try:
                 outcome = await _handle(session, bound)
@@ -38,7 +39,7 @@ async def execute(
                 if not (isinstance(error, Conflict) or error.reason is Reason.CONDITION_NOT_MET):
                     raise
                 cause = error.message
-            session.bytes_processed = charged
+            session.progress.bytes_scanned = charged
             bound = await rebind()
     raise KeyakiError(
         f"Could not serialize access due to concurrent updates, in {MAX_TRIES} tries. "
@@ -69,7 +70,7 @@ async def _handle(session: Session, bound: Bound) -> Outcome:
         case sql.CreateView():
             return await create.create_view(session, statement, catalog)
         case sql.CreateFunction():
-            return await create.create_function(session, statement)
+            return await create.create_function(session, statement, catalog)
         case sql.Alter():
             return await alter(session, statement)
     assert isinstance(statement, sql.Drop)

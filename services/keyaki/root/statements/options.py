@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from keyaki.core.errors import QueryError, unsupported
 from keyaki.core.tables import Table, TimePartitioning
 from keyaki.core.types import BOOL, FLOAT64, STRING, TIMESTAMP, Kind, Type, array, struct
-from keyaki.plan.inspect import has_subquery
 from keyaki.root.catalog.definitions import DAY_MS
 from keyaki.root.statements.session import Session
 from keyaki.root.statements.values import python_value, value_of
@@ -76,8 +75,6 @@ async def attributes(
         option = known.get(name)
         if option is None:
             raise unsupported(f"The option {name}")
-        if has_subquery(expr):
-            raise QueryError(f"The option {name} must be a constant")
         value: Any
         if option.type.kind is Kind.ARRAY and expr == Call(expr.type, "$array", ()):
             value = []  # Whatever type the binder gave to [].
@@ -94,8 +91,6 @@ async def attributes(
 
 async def with_options(session: Session, table: Table, options: Options) -> Table:
     changes = await attributes(session, options, _TABLE if table.view_sql is None else _VIEW)
-    if changes.get("require_partition_filter") and table.partitioning is None:
-        raise QueryError("The option require_partition_filter needs a partitioned table")
     if "expiration_ms" in changes:
         expiration_ms = changes.pop("expiration_ms")
         if isinstance(table.partitioning, TimePartitioning):

@@ -75,8 +75,8 @@ class Runner:
             if reads and await reads.are_current(session.gateway, request.principal):
                 return known
         nodes, first = parsed = await self._warehouse.in_thread(_parse_and_bind, session)
-        is_query = len(nodes) == 1 and isinstance(first.statement, Query)
-        if key and is_query and first.statement.deterministic and first.catalog.reads():
+        repeats = isinstance(first.statement, Query) and first.statement.deterministic
+        if key and len(nodes) == 1 and repeats and first.catalog.reads():
             self._plans[key] = parsed
         return parsed
 

@@ -52,7 +52,9 @@ class Script:
         finally:
             await session.drop_temporary_tables()
         tables = tuple(name for name in self._tables if name.project != TEMPORARY_DATASET.project)
-        return replace(outcome, bytes_processed=session.bytes_processed, referenced_tables=tables)
+        return replace(
+            outcome, bytes_processed=session.progress.bytes_scanned, referenced_tables=tables
+        )
 
     async def _script(self, nodes: Sequence[sql.Node], first: Bound) -> Outcome:
         try:
@@ -88,7 +90,7 @@ class Script:
         match statement:
             case sql.Declare():
                 value = await variables.evaluated(session, statement.default)
-                variables.declare(session, statement.names, value)
+                session.variables |= dict.fromkeys(statement.names, value)
             case sql.Set():
                 await variables.set_variables(session, statement.names, statement.value)
             case sql.Block():
@@ -104,7 +106,7 @@ class Script:
     def _finished(self, outcome: Outcome) -> None:
         self._last = outcome
         self._tables |= dict.fromkeys(outcome.referenced_tables)
-        variables.set_row_count(self._session, outcome.dml and outcome.dml.affected)
+        variables.set_row_count(self._session, outcome.dml.affected if outcome.dml else None)
 
     async def _control(self, statement: sql.Control) -> _Jump | None:
         match statement:
@@ -158,7 +160,7 @@ class Script:
         for index in range(len(rows)):
             row = await self._in_thread(row_constant, rows, index, type_)
             with variables.block_scope(self._session):
-                variables.declare(self._session, [loop.name], row)
+                self._session.variables[loop.name] = row
                 jump = await self._block(loop.body)
             if _ends_loop(jump, loop.label):
                 return _beyond_loop(jump, loop.label)

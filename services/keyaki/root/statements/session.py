@@ -33,8 +33,6 @@ from keyaki.sql.statements import Node, Statement
 # Temporary tables are in a project of their own, which no token's datasets name.
 TEMPORARY_DATASET = DatasetName("_keyaki", "_scripts")
 
-_RESENT = (Reason.BACKEND_ERROR, Reason.RATE_LIMIT_EXCEEDED)
-
 Parameters = Mapping[str | int, Expr]
 _Result = TypeVar("_Result")
 
@@ -55,33 +53,25 @@ class Session:
         dataset = DatasetName(*request.default_dataset) if request.default_dataset else None
         self.scope = Scope(request.project, dataset)
         self.variables: dict[str, Expr] = {}
-        self.bytes_processed = 0
         self._loop = asyncio.get_running_loop()
         self._results = itertools.count()
-        self._has_changed = False
         self._is_changing = False
         self._is_cancelled = False
 
     async def supervise(self, work: Coroutine[Any, Any, _Result]) -> _Result:
-        """Runs the job, so that neither a cancel nor a client's retry can misreport a change.
+        """Runs the job, so that a change that was made is never reported as cancelled.
 
         A statement that has begun to commit is let finish, and only the next one is cancelled.
         """
         task = asyncio.create_task(work)
-        try:
-            while not task.done():
-                try:
-                    await asyncio.wait([task])
-                except asyncio.CancelledError:
-                    self._is_cancelled = True
-                    if not self._is_changing:
-                        task.cancel()
-            return task.result()
-        except KeyakiError as error:
-            if self._has_changed and error.reason in _RESENT:
-                message = f"{error.message}. The changes made up to that point may have been kept"
-                raise KeyakiError(message, position=error.position) from error
-            raise
+        while not task.done():
+            try:
+                await asyncio.wait([task])
+            except asyncio.CancelledError:
+                self._is_cancelled = True
+                if not self._is_changing:
+                    task.cancel()
+        return task.result()
 
     def begin_statement(self) -> None:
         self._is_changing = False
@@ -109,14 +99,14 @@ class Session:
 
     def charge(self, *plans: Plan) -> None:
         """Counts what the plans will read, and refuses them if it is more than the job may."""
-        total = self.bytes_processed + sum(plan.bytes_scanned for plan in plans)
+        total = self.progress.bytes_scanned + sum(plan.bytes_scanned for plan in plans)
         limit = self.request.maximum_bytes_billed
         if limit is not None and total > limit and not self.request.dry_run:
             raise KeyakiError(
                 f"Query exceeded limit for bytes billed: {limit}. {total} or higher required.",
                 reason=Reason.BYTES_BILLED_LIMIT_EXCEEDED,
             )
-        self.bytes_processed = total
+        self.progress.bytes_scanned = total
 
     async def query(self, plan: Plan) -> Rows:
         prefix = f"{self.request.result_prefix}{next(self._results)}/"
@@ -135,7 +125,7 @@ class Session:
 
     async def change(self, call: Callable[[], Awaitable[object]]) -> None:
         if not self.request.dry_run:
-            self._has_changed = self._is_changing = True
+            self._is_changing = True
             await call()
 
     async def commit(self, commit: Commit) -> None:

@@ -6,9 +6,9 @@ import pyarrow as pa
 
 from keyaki.core.errors import KeyakiError, Reason
 from keyaki.core.types import Kind, Type, struct
-from keyaki.plan.build import ONE_ROW
 from keyaki.plan.constants import try_evaluate
 from keyaki.root.catalog.constants import constant
+from  import ONE_ROW
 from keyaki.root.statements.session import Session
 from keyaki.sql.expressions import Call, Column, Expr, Literal
 from keyaki.sql.relations import Project, Query

@@ -7,9 +7,10 @@ from dataclasses import replace
 from keyaki.core.catalog import DatasetName
 from keyaki.core.errors import KeyakiError, QueryError, unsupported
 from keyaki.core.types import FLOAT64, INT64, STRING, Type, struct
-from keyaki.plan.build import ONE_ROW, call, null
+from keyaki.plan.build import call, null
 from keyaki.plan.inspect import has_subquery, is_volatile
 from keyaki.root.catalog.constants import constant
+from  import ONE_ROW
 from keyaki.root.statements.session import Session
 from keyaki.root.statements.trees import project
 from keyaki.root.statements.values import python_value, value_of
@@ -17,8 +18,6 @@ from keyaki.sql.expressions import Call, Expr, Literal, Subquery, SubqueryKind
 from keyaki.sql.functions import assign, make_struct
 from keyaki.sql.relations import Query
 from keyaki.sql.statements import Statement
-
-_ERROR = struct([("message", STRING), ("statement_text", STRING)])
 
 
 def define_system_variables(session: Session) -> None:
@@ -49,19 +48,13 @@ def block_scope(session: Session) -> Iterator[None]:
 
 @contextmanager
 def handling(session: Session, error: KeyakiError, statement_text: str) -> Iterator[None]:
-    outer = session.variables.get("@@error", null(_ERROR))
-    session.variables["@@error"] = constant((error.message, statement_text), _ERROR)
+    told = {"@@error.message": error.message, "@@error.statement_text": statement_text}
+    outer = {name: session.variables.get(name, null(STRING)) for name in told}
+    session.variables |= {name: Literal(STRING, text) for name, text in told.items()}
     try:
         yield
     finally:
-        session.variables["@@error"] = outer
-
-
-def declare(session: Session, names: Sequence[str], value: Expr) -> None:
-    for name in names:
-        if name in session.variables:
-            raise QueryError(f"Variable {name} has already been declared")
-        session.variables[name] = value
+        session.variables |= outer
 
 
 async def evaluated(session: Session, expr: Expr) -> Expr:
@@ -74,7 +67,7 @@ async def evaluated(session: Session, expr: Expr) -> Expr:
 
 async def set_variables(session: Session, names: Sequence[str], expr: Expr) -> None:
     value = await evaluated(session, expr)
-    if len(names) == 1 and not _is_tuple_for(session, names[0], value):
+    if len(names) == 1:
         values: Sequence[Expr] = [value]
     elif isinstance(value, Call) and value.name == "$struct":
         values = value.args
@@ -91,17 +84,11 @@ async def select_into(session: Session, names: Sequence[str], query: Statement) 
     """With no row the variables become NULL, and more than one is an error."""
     if not isinstance(query, Query) or len(query.names) != len(names):
         raise QueryError(f"INTO needs a query with {len(names)} column(s)")
-    if unknown := [name for name in names if name not in session.variables]:
-        raise QueryError(f"Undeclared variable: {unknown[0]}")
     pairs = zip(names, query.relation.columns, strict=True)
-    row = make_struct([(name, assign(c, session.variables[name].type)) for name, c in pairs])
+    values = [assign(column, session.variables[name].type.logical()) for name, column in pairs]
+    row = make_struct(list(zip(names, values, strict=True))) if len(names) > 1 else values[0]
     only_row = Subquery(row.type, SubqueryKind.SCALAR, project(query.relation, [row]))
     await set_variables(session, names, only_row)
-
-
-def _is_tuple_for(session: Session, name: str, value: Expr) -> bool:
-    """SET (v) = (SELECT AS STRUCT ...) has one name, and yet a struct to take apart."""
-    return value.type.logical() != session.variables[name].type.logical()
 
 
 def _set_system_variable(session: Session, name: str, value: Expr) -> None:
