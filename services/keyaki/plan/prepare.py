@@ -25,6 +25,7 @@ from keyaki.plan.rewrites.push_filters import push_filters
 from keyaki.plan.rewrites.settle_order import settle_order
 from keyaki.plan.rewrites.spell_out_in import spell_out_in
 from keyaki.sql.expressions import Column
+from keyaki.sql.limits import bounded_recursion
 from keyaki.sql.relations import Query, Relation
 
 _LIGHT_BYTES = 32 * 2**20
@@ -69,6 +70,7 @@ class Plan:
         return sum(sizes.values())
 
 
+@bounded_recursion()
 def prepare(query: Query) -> Plan:
     relation = _rewrite(place_ctes(query.relation, _rewrite))
     plan = Plan(relation, query.names, _pruned_bodies(relation))

@@ -48,6 +48,8 @@ def decorrelate(relation: Relation, rewrite: Rewrite) -> Relation:
     def rule(node: Relation) -> Relation:
         if not has_subquery(*node.expressions):
             return node
+        # The binder may use one subquery twice, as for an alias in HAVING.
+        node = build.map_subqueries(node, lambda s: replace(s, relation=build.clone(s.relation)))
         if isinstance(node, Join) and node.kind is JoinKind.INNER:
             node = Filter(replace(node, condition=TRUE), node.condition)
         if isinstance(node, Filter):
@@ -115,14 +117,7 @@ def _lift(node: Relation) -> tuple[Relation, list[Expr]] | None:
         parts = conjuncts(node.condition)
         local, correlated = split_guarded(parts, lambda c: columns_of(c).isdisjoint(outer))
         node = replace(node, condition=all_of(local))
-    elif (
-        columns_of(*node.expressions) & outer
-        or not isinstance(node, Project | Unnest | Join)
-        or (
-            isinstance(node, Join)
-            and (outer_columns(node.right) or not can_replicate(node.kind)[1])
-        )
-    ):
+    elif columns_of(*node.expressions) & outer or not _lets_filters_rise(node):
         return None
     inputs = [_lift(below) for below in node.inputs]
     lifted = [pair for pair in inputs if pair is not None]
@@ -136,6 +131,12 @@ def _lift(node: Relation) -> tuple[Relation, list[Expr]] | None:
         carried = passed(column for column in node.input.columns if column in needed)
         node = replace(node, items=tuple(dict((*node.items, *carried)).items()))
     return node, conditions
+
+
+def _lets_filters_rise(node: Relation) -> bool:
+    if isinstance(node, Join):
+        return can_replicate(node.kind)[1] and not outer_columns(node.right)
+    return isinstance(node, Project | Unnest)
 
 
 def _grouped_by_correlation(node: Aggregate) -> tuple[Aggregate, list[Expr]] | None:

@@ -1,0 +1,43 @@
+"""`make bench` runs every benchmark; `make bench ARGS="tpch latency"` runs some."""
+
+import os
+import platform
+from pathlib import Path
+
+import click
+import duckdb
+
+from bench import latency, nested, object_store, planning, scaling, streaming, tpch
+from bench.workbench import Workbench
+
+BENCHMARKS = {
+    "tpch": tpch.scale_1,
+    "nested": nested.run,
+    "latency": latency.run,
+    "planning": planning.run,
+    "s3": object_store.run,
+    "scaling": scaling.run,
+    "tpch10": tpch.scale_10,
+    "streaming": streaming.run,
+}
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(list(BENCHMARKS)))
+@click.option("--folder", type=Path, default="build/bench", help="For generated data and plots.")
+@click.option("--stream-seconds", default=600, show_default=True)
+@click.option("--spark/--no-spark", default=True, help="Run Spark too, if pyspark is installed.")
+def main(names: tuple[str, ...], folder: Path, stream_seconds: int, spark: bool) -> None:
+    suites = Path(os.environ["KEYAKI_SUITES"]) if os.environ.get("KEYAKI_SUITES") else None
+    bench = Workbench(folder.resolve(), suites, stream_seconds, spark)
+    print(f"{os.cpu_count()} cores, {platform.machine()}, DuckDB {duckdb.__version__}")
+    for name in names or BENCHMARKS:
+        print(f"\n== {name}")
+        if suites is None and name in ("tpch", "tpch10", "s3", "scaling", "latency"):
+            print("Skipped: KEYAKI_SUITES does not name the folder that has workloads/tpch")
+        else:
+            BENCHMARKS[name](bench)
+    print("\n".join(["", "== Summary", *bench.verdicts]))
+
+
+main()

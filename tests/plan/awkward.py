@@ -1,0 +1,185 @@
+"""Seeded tables that punish a missing exchange, and seeded queries over them.
+
+The queries keep to what GoogleSQL and DuckDB read alike, so that DuckDB alone can check them too.
+"""
+
+import random
+from decimal import Decimal
+
+import pyarrow as pa
+
+SCHEMA = {"id": "int", "k": "int", "j": "int", "s": "text", "n": "number"}
+TABLES = ("a", "b", "c", "vacant")
+
+
+def tables(seed):
+    """Each table's shards. Keys rotate across shards, and only `id` is stored in order."""
+    rng = random.Random(seed)
+    sizes = {"a": [25, 0, 30, 1, 20, 14], "b": [12, 9, 0, 15], "c": [7], "vacant": [0]}
+    scales = {"a": 2, "b": 0, "c": 1, "vacant": 2}
+    return {name: list(_shards(rng, sizes[name], scales[name])) for name in TABLES}
+
+
+def _shards(rng, sizes, scale):
+    next_id = 0
+    for number, size in enumerate(sizes):
+
+        def maybe(value, all_null=number == 3):
+            return None if rng.random() < (0.9 if all_null else 0.12) else value
+
+        ids = [next_id := next_id + rng.randrange(3) for _ in range(size)]
+        next_id += 1
+        ids[1:] = [None if rng.random() < 0.05 else value for value in ids[1:]]
+        skewed = [maybe(rng.choice([3, 3, rng.randrange(-4, 14)])) for _ in ids]
+        texts = [maybe(rng.choice(["", "x", "y", "é", "xy"])) for _ in ids]
+        numbers = [maybe(Decimal(rng.randrange(-2, 6)) / 2**scale) for _ in ids]
+        columns = [ids, skewed, [maybe(rng.randrange(4)) for _ in ids], texts, numbers]
+        types = [pa.int64()] * 3 + [pa.string(), pa.decimal128(9 + scale, scale)]
+        yield pa.table(list(map(pa.array, columns, types)), list(SCHEMA))
+
+
+class QueryGenerator:
+    """Every relation has the columns of SCHEMA, so any can stand wherever a table can."""
+
+    def __init__(self, seed):
+        self._rng = random.Random(seed)
+        self._aliases = 0
+        self._names = list(TABLES[:3]) * 3 + [TABLES[3]]
+
+    def query(self):
+        prefix = ""
+        if self._rng.random() < 0.25:
+            prefix = f"WITH w AS ({self._select(1)}) "
+            self._names += ["w"] * 10
+        return prefix + self._select(self._rng.choice([1, 2, 2, 3]))
+
+    def _relation(self, depth):
+        self._aliases += 1
+        alias = f"t{self._aliases}"
+        if depth <= 0 or self._rng.random() < 0.3:
+            return f"{self._rng.choice(self._names)} AS {alias}", alias
+        return f"({self._select(depth)}) AS {alias}", alias
+
+    def _select(self, depth):
+        shapes = [self._filter, self._join, self._join, self._group, self._rollup, self._distinct]
+        shapes += [self._window, self._set, self._top, self._subquery, self._subquery]
+        return self._rng.choice(shapes)(depth - 1)
+
+    def _columns(self, *aliases, **given):
+        chosen = {name: f"{self._rng.choice(aliases)}.{name}" for name in SCHEMA} | given
+        return ", ".join(f"{value} AS {name}" for name, value in chosen.items())
+
+    def _condition(self, t):
+        pick = self._rng.choice
+        simple = [
+            f"{t}.k {pick(['<', '=', '>=', '!='])} {pick([0, 3, 9])}",
+            f"{t}.id {pick(['<', '>'])} {pick([5, 20, 60, 500])}",
+            f"{t}.{pick(list(SCHEMA))} IS {pick(['', 'NOT '])}NULL",
+            f"{t}.s {pick(['', 'NOT '])}IN ('x', 'é')",
+            f"{t}.n BETWEEN 0 AND 3",
+            f"IFNULL({t}.j, 0) < 2",
+        ]
+        return pick([*simple, f"({pick(simple)} {pick(['OR', 'AND'])} {pick(simple)})"])
+
+    def _match(self, left, right):
+        pick = self._rng.choice
+        keys = self._rng.sample(["id", "id", "k", "k", "j", "s", "n"], pick([1, 1, 2]))
+        parts = [
+            f"{left}.{k} {pick(['='] * 6 + ['IS NOT DISTINCT FROM'])} {right}.{k}" for k in keys
+        ]
+        if self._rng.random() < 0.12:
+            parts = [pick([f"{left}.k < {right}.j", f"{left}.id = {right}.k + 1"])]
+        extras = [self._condition(left), self._condition(right), f"{left}.j != {right}.j"]
+        return " AND ".join(
+            f"({part})" for part in parts + self._rng.sample(extras, pick([0, 0, 1]))
+        )
+
+    def _filter(self, depth):
+        source, t = self._relation(depth)
+        return f"SELECT {self._columns(t, j=f'{t}.j + 1')} FROM {source} WHERE {self._condition(t)}"
+
+    def _join(self, depth):
+        source, first = self._relation(depth)
+        aliases = [first]
+        for _ in range(self._rng.choice([1, 1, 2]) if depth <= 0 else 1):
+            other, t = self._relation(depth)
+            kind = self._rng.choice(["", "", "LEFT", "RIGHT", "FULL"])
+            source += f" {kind} JOIN {other} ON {self._match(self._rng.choice(aliases), t)}"
+            aliases.append(t)
+        where = self._rng.choice(["", f" WHERE {self._condition(self._rng.choice(aliases))}"])
+        return f"SELECT {self._columns(*aliases)} FROM {source}{where}"
+
+    def _aggregates(self, t, keys):
+        pick = self._rng.choice
+        counts = ["COUNT(*)", f"COUNT({t}.s)", f"COUNT(DISTINCT {t}.{pick(['s', 'k'])})"]
+        values = {
+            name: pick([*counts, f"SUM({t}.{name})", f"MIN({t}.k)"]) for name in ("id", "k", "j")
+        }
+        values |= {"s": f"MAX({t}.s)", "n": pick([f"SUM({t}.n)", f"SUM(DISTINCT {t}.n)"])}
+        return self._columns(t, **{name: values[name] for name in SCHEMA if name not in keys})
+
+    def _group(self, depth):
+        source, t = self._relation(depth)
+        keys = self._rng.sample(list(SCHEMA), self._rng.choice([0, 1, 1, 2]))
+        by = f" GROUP BY {', '.join(f'{t}.{key}' for key in keys)}" if keys else ""
+        having = self._rng.choice(["", "", " HAVING COUNT(*) > 1"])
+        return f"SELECT {self._aggregates(t, keys)} FROM {source}{by}{having}"
+
+    def _rollup(self, depth):
+        source, t = self._relation(depth)
+        by = f"{self._rng.choice(['ROLLUP', 'CUBE'])}({t}.j, {t}.s)"
+        return f"SELECT {self._aggregates(t, ['j', 's'])} FROM {source} GROUP BY {by}"
+
+    def _distinct(self, depth):
+        source, t = self._relation(depth)
+        return f"SELECT DISTINCT {self._columns(t, id=f'{t}.j', n=f'{t}.n * 0')} FROM {source}"
+
+    def _window(self, depth):
+        source, t = self._relation(depth)
+
+        def over():
+            keys = self._rng.sample(list(SCHEMA), self._rng.choice([0, 1, 1, 2]))
+            partition = f"PARTITION BY {', '.join(f'{t}.{key}' for key in keys)}" if keys else ""
+            return f"OVER ({partition} ORDER BY {t}.id NULLS FIRST)"
+
+        columns = self._columns(t, k=f"RANK() {over()}", j=f"SUM({t}.j) {over()}")
+        return f"SELECT {columns} FROM {source}"
+
+    def _set(self, depth):
+        operator = self._rng.choice(["UNION ALL", "UNION ALL", "UNION", "INTERSECT", "EXCEPT"])
+        operator += "" if operator == "UNION ALL" else " DISTINCT"
+        sides = (self._relation(depth) for _ in range(2))
+        selects = (
+            f"SELECT {self._columns(t, id=f'{t}.j', k='1')} FROM {source}" for source, t in sides
+        )
+        return f" {operator} ".join(selects)
+
+    def _top(self, depth):
+        source, t = self._relation(depth)
+        pick = self._rng.choice
+        names = self._rng.sample(list(SCHEMA), len(SCHEMA))
+        keys = ", ".join(
+            f"{n} {pick(['ASC', 'DESC'])} NULLS {pick(['FIRST', 'LAST'])}" for n in names
+        )
+        limit = f"LIMIT {pick([0, 1, 7, 40])} OFFSET {pick([0, 0, 3])}"
+        return f"SELECT {self._columns(t)} FROM {source} ORDER BY {keys} {limit}"
+
+    def _subquery(self, depth):
+        (outer, t), (inner, u) = self._relation(depth), self._relation(depth)
+        pick = self._rng.choice
+        rows = (
+            f"FROM {inner} WHERE {pick([self._match(t, u), self._match(t, u), self._condition(u)])}"
+        )
+        scalar = f"(SELECT {pick(['COUNT(*)', f'MAX({u}.k)', f'COUNT({u}.s) + 1'])} {rows})"
+        test = pick([
+            f"{pick(['', 'NOT '])}EXISTS (SELECT 1 {rows})",
+            f"{t}.k {pick(['', 'NOT '])}IN (SELECT {u}.{pick(['k', 'j'])} {rows})",
+            f"{t}.k < {scalar}",
+        ])  # fmt: skip
+        return pick([
+            f"SELECT {self._columns(t)} FROM {outer} WHERE {test}",
+            f"SELECT {self._columns(t)} FROM {outer} WHERE {test} AND {self._condition(t)}",
+            f"SELECT {self._columns(t)} FROM {outer} WHERE {test} OR {self._condition(t)}",
+            f"SELECT {self._columns(t, j=f'CAST({test} AS INT64)')} FROM {outer}",
+            f"SELECT {self._columns(t, j=scalar)} FROM {outer}",
+        ])  # fmt: skip

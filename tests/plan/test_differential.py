@@ -1,0 +1,34 @@
+"""Generated queries give one answer: in DuckDB alone, undistributed, and however they are spread.
+
+KEYAKI_SEEDS=0:5000 tries other seeds than the usual ones.
+"""
+
+import os
+
+import duckdb
+import pyarrow as pa
+import pytest
+
+from tests.plan import awkward
+from tests.plan.matrix import MATRIX, unordered
+
+SEEDS = range(*map(int, os.environ.get("KEYAKI_SEEDS", "0:60").split(":")))
+
+
+@pytest.fixture(scope="module")
+def oracle():
+    connection = duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
+    connection.execute("PRAGMA disable_optimizer")
+    for name, shards in awkward.tables(seed=1).items():
+        connection.from_arrow(pa.concat_tables(shards)).create(f'"{name}"')
+    return connection
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_every_distribution_gives_the_undistributed_answer(warehouse, oracle, seed):
+    sql = awkward.QueryGenerator(seed).query()
+    plan = warehouse.plan(sql)
+    expected = unordered(warehouse.run(plan).rows)
+    assert expected == unordered(oracle.sql(sql).fetchall()), sql
+    for name, (leaves, strategy) in MATRIX.items():
+        assert unordered(warehouse.run(plan, leaves, strategy).rows) == expected, f"{name}: {sql}"
