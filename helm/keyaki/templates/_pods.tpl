@@ -22,6 +22,8 @@ annotations: {{- toYaml . | nindent 2 }}
 {{- $ := first . -}}
 {{- /* With links, a Service named keyaki would set KEYAKI_PORT in every pod. */ -}}
 enableServiceLinks: false
+{{- /* As process 1, a service that is still starting would ignore SIGTERM and then never drain. */}}
+shareProcessNamespace: true
 securityContext: {{- toYaml $.Values.podSecurityContext | nindent 2 }}
 {{- with $.Values.image.pullSecrets }}
 imagePullSecrets:

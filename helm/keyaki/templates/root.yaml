@@ -27,7 +27,7 @@ spec:
             - {name: KEYAKI_VERSION, value: {{ include "keyaki.image" . | quote }}}
             - {name: KEYAKI_FAN_IN, value: "{{ int .Values.mixers.fanIn }}"}
             {{- with .Values.loads.allowedPrefixes }}
-            - {name: KEYAKI_LOAD_PREFIXES, value: {{ join "," . | quote }}}
+            - {name: KEYAKI_LOAD_URI_PREFIXES, value: {{ join "," . | quote }}}
             {{- end }}
             {{- if and .Values.ingress.enabled (not (hasKey .Values.settings "KEYAKI_PUBLIC_URL")) }}
             - name: KEYAKI_PUBLIC_URL
