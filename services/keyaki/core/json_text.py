@@ -5,10 +5,15 @@ As in BigQuery, the first of two equal keys wins, and a number is a 64-bit integ
 
 import json
 import math
+import re
 from decimal import Decimal
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-_MAX_DEPTH = 500
+_STEP = re.compile(r"""\[\s*(\d+)\s*\]|\."((?:[^"\\]|\\.)*)"|\.([\w:\s$-]+)""")
+_LEGACY_STEP = re.compile(
+    r"""\.?\[\s*(\d+)\s*\]|\.?\[\s*'((?:[^'\\]|\\.)*)'\s*\]|\.([\w:\s$-]+)|\[([\w:\s-]+)\]"""
+)
 
 
 def parse(text: str, *, exact: bool = False) -> Any:
@@ -34,7 +39,7 @@ def parse(text: str, *, exact: bool = False) -> Any:
             object_pairs_hook=lambda pairs: dict(reversed(pairs)),
         )
     except RecursionError:
-        raise ValueError(f"JSON is nested more than {_MAX_DEPTH} levels deep") from None
+        raise ValueError("JSON is nested too deeply") from None
     if "\\u" in text:
         dump(value).encode()  # An escape may be half of a surrogate pair, which is not text.
     return value
@@ -42,3 +47,30 @@ def parse(text: str, *, exact: bool = False) -> Any:
 
 def dump(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False, sort_keys=True)
+
+
+class Path(NamedTuple):
+    """A JSONPath: keys and array positions. A lax one looks through arrays for its keys."""
+
+    steps: tuple[str | int, ...]
+    lax: bool = False
+    recursive: bool = False
+
+
+@lru_cache(maxsize=256)
+def parse_path(text: str, *, legacy: bool = False) -> Path:
+    """The JSON_EXTRACT family quotes a key as ['a.b'], and the standard functions as ."a.b"."""
+    prefix, dollar, rest = text.partition("$")
+    modes = sorted(prefix.lower().split())
+    if not dollar or modes not in ([], *([] if legacy else [["lax"], ["lax", "recursive"]])):
+        raise ValueError(f"JSONPath must start with '$': {text}")
+    steps: list[str | int] = []
+    while rest not in ("", "." if legacy else ""):
+        found = (_LEGACY_STEP if legacy else _STEP).match(rest)
+        if found is None:
+            raise ValueError(f"Invalid token in JSONPath at: {rest}")
+        position, quoted, *names = found.groups()
+        key = next(filter(None, names), None) or re.sub(r"\\(['\"])", r"\1", quoted or "")
+        steps.append(key if position is None else int(position))
+        rest = rest[found.end() :]
+    return Path(tuple(steps), "lax" in modes, "recursive" in modes)

@@ -10,7 +10,10 @@ import duckdb
 
 from keyaki.slot.functions.batches import FUNCTIONS
 
-_FAMILIES = ("encodings", "intervals", "numbers", "text")
+_FAMILIES = (
+    *("encodings", "intervals", "json_edits", "json_values", "numbers", "printf"),
+    *("sketches", "text", "time_formats", "time_models", "value_models"),
+)
 
 
 def register(connection: duckdb.DuckDBPyConnection) -> None:

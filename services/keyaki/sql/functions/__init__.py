@@ -11,13 +11,18 @@ The text of every expression has exactly the DuckDB type `expr.type.duckdb()`.
 
 from keyaki.sql.functions import (  # noqa: F401  Each family fills the tables as it is imported.
     aggregates,
+    approximate,
     arithmetic,
     comparisons,
     dates,
     encodings,
+    formats,
     intervals,
+    json_building,
+    json_values,
     maths,
     regexps,
+    statistics,
     strings,
 )
 from keyaki.sql.functions.aggregation import (

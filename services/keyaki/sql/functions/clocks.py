@@ -111,6 +111,14 @@ def time_of_day(micros: str) -> str:
     return f"(TIME '00:00:00' + to_microseconds({floor_mod(micros, MICROS['DAY'])}))"
 
 
+def from_micros(kind: Kind, micros: str) -> str:
+    """A date or time from its microseconds since 1970."""
+    if kind is Kind.TIME:
+        return time_of_day(micros)
+    made = f"make_timestamp{'tz' if kind is Kind.TIMESTAMP else ''}(CAST({micros} AS BIGINT))"
+    return in_range(kind, f"CAST({made} AS DATE)" if kind is Kind.DATE else made)
+
+
 def civil_text(civil: str, pattern: str) -> str:
     """A civil time by a pattern that ends in seconds, with 0, 3 or 6 digits after them."""
     return f"regexp_replace(strftime({civil}, '{pattern}.%f'), '\\.000000$|000$', '')"

@@ -13,6 +13,7 @@ from keyaki.sql.functions.clocks import (
     UTC,
     Zone,
     floor_mod,
+    from_micros,
     in_range,
     interval_fields,
     time_of_day,
@@ -64,13 +65,6 @@ def _civil(call: Call, position: int, zone: Zone = UTC) -> str:
     return zone.civil(f"#{position}") if instant else f"#{position}"
 
 
-def _from_micros(kind: Kind, micros: str) -> str:
-    if kind is Kind.TIME:
-        return time_of_day(micros)
-    made = f"make_timestamp{'tz' if kind is Kind.TIMESTAMP else ''}(CAST({micros} AS BIGINT))"
-    return in_range(kind, f"CAST({made} AS DATE)" if kind is Kind.DATE else made)
-
-
 def _extract(call: Call) -> str:
     kind, zone = call.args[1].type.kind, Zone.of(call, 2)
     fields = {} if kind is Kind.DATE else dict(_CLOCK_FIELDS)
@@ -98,7 +92,7 @@ def _add(call: Call) -> str:
         return in_range(kind, f"#0 {sign} CAST(#1{' * 7' if part == 'WEEK' else ''} AS INTEGER)")
     unit = 7 * MICROS["DAY"] if part == "WEEK" else MICROS[part]
     amount = f"(#1 % {MICROS['DAY'] // unit})" if kind is Kind.TIME else "#1"
-    return _from_micros(kind, f"epoch_us(#0) {sign} {amount} * {unit}")
+    return from_micros(kind, f"epoch_us(#0) {sign} {amount} * {unit}")
 
 
 def _week_start(civil: str, part: str) -> str:
@@ -160,7 +154,7 @@ def _bucket(call: Call) -> str:
     origin = "#2" if len(call.args) > 2 else "TIMESTAMP '1950-01-01'"
     width = f"(_days * {MICROS['DAY']} + _micros)"
     by_length = f"epoch_us(#0) - {floor_mod(f'epoch_us(#0) - epoch_us({origin})', width)}"
-    form = _from_micros(kind, by_length)
+    form = from_micros(kind, by_length)
     wrong = "least(_months, _days, _micros) < 0 OR sign(_months) + sign(_days) + sign(_micros) != 1"
     wrong += {Kind.DATE: " OR _micros != 0", Kind.TIMESTAMP: " OR _months != 0"}.get(kind, "")
     if kind is not Kind.TIMESTAMP:
@@ -210,7 +204,7 @@ define("TIME(TIMESTAMP|DATETIME|TIME|STRING) -> TIME", rewrite=_converted)
 define("TIME(TIMESTAMP, STRING) -> TIME", _in_zone, fails=True)
 define(
     "DATETIME(INT64, INT64, INT64, INT64, INT64, INT64) -> DATETIME",
-    _from_micros(
+    from_micros(
         Kind.DATETIME, f"epoch_us({_date_of_fields()}) + {_clock_micros('#3', '#4', '#5')}"
     ),
 )
@@ -255,5 +249,5 @@ for _name, _unit in [("SECONDS", 1_000_000), ("MILLIS", 1_000), ("MICROS", 1)]:
     define(f"UNIX_{_name}(TIMESTAMP) -> INT64", f"({_floor('epoch_us(#0)', _unit)} // {_unit})")
     define(
         f"TIMESTAMP_{_name}|TIMESTAMP_FROM_UNIX_{_name}(INT64) -> TIMESTAMP",
-        _from_micros(Kind.TIMESTAMP, f"#0 * {_unit}"),
+        from_micros(Kind.TIMESTAMP, f"#0 * {_unit}"),
     )

@@ -104,8 +104,13 @@ class Signature:
         self, args: Sequence[Expr], named: Mapping[str, Expr]
     ) -> list[tuple[Parameter, Expr]] | None:
         parameters = self.parameters
-        if parameters and parameters[-1].repeated:
-            parameters += parameters[-1:] * (len(args) - len(parameters))
+        for end, parameter in enumerate(self.parameters, 1):
+            if parameter.repeated:  # It takes all the rest, so later ones can only be named.
+                parameters = (
+                    *parameters[:end],
+                    *[parameter] * (len(args) - end),
+                    *parameters[end:],
+                )
         rest = parameters[len(args) :]
         if len(args) > len(parameters) or named.keys() - {p.name for p in rest}:
             return None

@@ -1,0 +1,143 @@
+"""Values to text and back by a format: FORMAT, FORMAT_DATE, PARSE_DATE, and CAST with FORMAT.
+
+Python knows every format element. DuckDB takes literal formats made of the usual ones.
+"""
+
+import re
+
+from keyaki.core.types import INT64, STRING, Kind, Type, quote_text
+from keyaki.sql.expressions import Call, Literal
+from keyaki.sql.functions.calls import define
+from keyaki.sql.functions.casts import cast_form, field
+from keyaki.sql.functions.clocks import Zone, from_micros
+from keyaki.sql.functions.coercion import is_untyped
+from keyaki.sql.functions.templates import constant, let, placeholders, python
+
+_SHORTHANDS = {"%F": "%Y-%m-%d", "%T": "%H:%M:%S", "%R": "%H:%M", "%E4Y": "%Y", "%E6S": "%S.%f"}
+_ELEMENT = re.compile(r"%E\d\w|%.?|[^%]+", re.DOTALL)
+# The elements on which DuckDB agrees, for years from 1000.
+_CALENDAR, _CLOCK = "YymdjaAbBUWVGuw", "HIMSp"
+
+
+def _duckdb_format(call: Call, kind: Kind, allowed: str) -> str | None:
+    literal = constant(call.args[0])
+    if literal is None or not literal.value or kind is Kind.TIME:
+        return None
+    allowed = "".join(letter for letter in allowed if kind is not Kind.DATE or letter in _CALENDAR)
+    pieces = []
+    for element in _ELEMENT.findall(literal.value):
+        piece = _SHORTHANDS.get(element, element)
+        letters = re.findall("%(.?)", piece.replace(".%f", ""), re.DOTALL)
+        if element == "%f" or any(not letter or letter not in allowed for letter in letters):
+            return None
+        pieces.append(piece)
+    return quote_text("".join(pieces))
+
+
+def _zone_name(call: Call) -> str:
+    return "#2" if len(call.args) > 2 else "'UTC'"
+
+
+def _format_time(call: Call) -> str:
+    kind = call.args[1].type.kind
+    slow = python("format_time", "#0", "epoch_us(#1)", f"'{kind}'", _zone_name(call))
+    pattern = _duckdb_format(call, kind, _CALENDAR + _CLOCK)
+    if pattern is None:
+        return slow
+    civil = Zone.of(call, 2).civil("#1") if kind is Kind.TIMESTAMP else "#1"
+    usual = "_civil >= DATE '1001-01-01'"
+    return let(f"CASE WHEN {usual} THEN strftime(_civil, {pattern}) ELSE {slow} END", _civil=civil)
+
+
+def _parse_time(call: Call) -> str:
+    kind = call.type.kind
+    slow = from_micros(kind, python("parse_time", "#0", "#1", f"'{kind}'", _zone_name(call)))
+    pattern = _duckdb_format(call, kind, "YmdHMS")
+    if pattern is None or "%Y" not in pattern or any(pattern.count(f"%{x}") > 1 for x in "YmdHMS"):
+        return slow
+    value = Zone.of(call, 2).instant("_civil") if kind is Kind.TIMESTAMP else "_civil"
+    # Text that prints back as it was is read by DuckDB exactly as by GoogleSQL.
+    exact = f"year(_civil) BETWEEN 2 AND 9998 AND strftime(_civil, {pattern}) = #1"
+    form = f"CASE WHEN {exact} THEN CAST({value} AS #type) ELSE {slow} END"
+    return let(form, _civil=f"try_strptime(#1, {pattern})")
+
+
+def _printed(value: str, type_: Type, *, as_literal: bool) -> str:
+    """What %t shows or, `as_literal`, %T. NULL for NULL."""
+    if type_.kind is Kind.ARRAY:
+        item = f"coalesce({_printed('_item', type_.element, as_literal=as_literal)}, 'NULL')"
+        return (
+            f"('[' || array_to_string(list_transform({value}, lambda _item: {item}), ', ') || ']')"
+        )
+    if type_.kind is Kind.STRUCT:
+        fields = "', ', ".join(
+            f"coalesce({_printed(field(value, key), member.type, as_literal=as_literal)}, 'NULL'), "
+            for key, member in zip(type_.keys, type_.members, strict=True)
+        )
+        opening = "STRUCT(" if as_literal and len(type_.members) < 2 else "("
+        return f"CASE WHEN {value} IS NOT NULL THEN concat('{opening}', {fields}')') END"
+    if type_.kind is Kind.BYTES:
+        return python("print_bytes", value, str(as_literal))
+    text = value if type_.kind is Kind.JSON else cast_form(value, type_, STRING)
+    if type_.kind is Kind.FLOAT64:
+        text = f"if({value} = 0, CAST({value} AS VARCHAR), regexp_replace({text}, '^-?\\d+$', '\\0.0'))"
+    if not as_literal or type_.kind in (Kind.BOOL, Kind.INT64):
+        return text
+    return python("print_literal", text, f"'{type_.kind}'")
+
+
+def _format(call: Call) -> str:
+    literal, values = constant(call.args[0]), call.args[1:]
+    names = placeholders(call.args, 1)
+    if literal:
+        pieces = re.split("(%.?)", literal.value, flags=re.DOTALL)
+        plain = [{STRING: "%s", INT64: "%d"}.get(value.type) for value in values]
+        if pieces[1::2] == plain:
+            pieces[::2] = map(quote_text, pieces[::2])
+            pieces[1::2] = (f"CAST({name} AS VARCHAR)" for name in names)
+            return f"({' || '.join(pieces)})"
+    wants_literals = literal is None or "T" in literal.value
+    texts, literals = (
+        [_printed(n, value.type, as_literal=flag) for n, value in zip(names, values, strict=True)]
+        for flag in (False, wants_literals)
+    )
+    kinds = " ".join(value.type.kind for value in values)
+    lists = (f"CAST([{', '.join(each)}] AS VARCHAR[])" for each in (texts, literals))
+    return python("format_values", "#0", f"'{kinds}'", *lists)
+
+
+def _time_as_string(call: Call) -> str:
+    kind = call.args[0].type.kind
+    return python("cast_time_to_text", "#1", "epoch_us(#0)", f"'{kind}'", _zone_name(call))
+
+
+def _string_as_time(call: Call) -> str:
+    kind = call.type.kind
+    return from_micros(kind, python("cast_text_to_time", "#1", "#0", f"'{kind}'", _zone_name(call)))
+
+
+define("FORMAT(STRING) -> STRING", _format)
+define("FORMAT(STRING, ANY...) -> STRING", _format)
+define(
+    "TYPEOF(ANY) -> STRING",
+    rewrite=lambda call: Literal(
+        STRING, "NULL" if is_untyped(call.args[0]) else str(call.args[0].type)
+    ),
+)
+
+define("FORMAT_DATE(STRING, DATE|DATETIME|TIMESTAMP) -> STRING", _format_time)
+define("FORMAT_DATETIME(STRING, DATETIME|TIMESTAMP) -> STRING", _format_time)
+define("FORMAT_TIMESTAMP(STRING, TIMESTAMP, STRING?) -> STRING", _format_time)
+define("FORMAT_TIMESTAMP(STRING, DATETIME) -> STRING", _format_time)
+define("FORMAT_TIME(STRING, TIME) -> STRING", _format_time)
+for _kind in ("DATE", "TIME", "DATETIME", "TIMESTAMP"):
+    _zone = ", STRING?" if _kind == "TIMESTAMP" else ""
+    define(f"PARSE_{_kind}(STRING, STRING{_zone}) -> {_kind}", _parse_time)
+    define(f"$parse_as_{_kind.lower()}(STRING, STRING{_zone}) -> {_kind}", _string_as_time)
+    define(f"$format_as_string({_kind}, STRING{_zone}) -> STRING", _time_as_string)
+define("$format_as_string(BYTES, STRING) -> STRING", python("cast_bytes_to_text"))
+define("$parse_as_bytes(STRING, STRING) -> BYTES", python("cast_text_to_bytes"))
+define(
+    "$format_as_string(INT64|FLOAT64|NUMERIC, STRING) -> STRING",
+    python("cast_number_to_text", "CAST(#0 AS VARCHAR)", "#1"),
+)

@@ -1,0 +1,103 @@
+"""Variance, covariance and correlation, all from co-moments, which merge without losing digits."""
+
+from dataclasses import replace
+from itertools import product
+
+from keyaki.core import types
+from keyaki.core.types import FLOAT64, INT64, Kind
+from keyaki.sql.expressions import AggregateCall, Call, Expr, Keyword
+from keyaki.sql.functions.aggregates import is_present, only_where
+from keyaki.sql.functions.aggregation import define_aggregate, native, part
+from keyaki.sql.functions.arithmetic import whole_digits
+from keyaki.sql.functions.calls import define, resolve
+from keyaki.sql.functions.coercion import coerce
+from keyaki.sql.functions.templates import fail, let, placeholders, unless, word
+
+# The state of DuckDB's covar_pop.
+_MOMENTS = types.struct(
+    [("count", INT64), *((n, FLOAT64) for n in ("meanx", "meany", "co_moment"))]
+)
+_FLOAT_DIGITS = 15
+_LARGE = "abs(#0) >= 1000000000"
+_NEAREST = "CAST(CAST(#0 AS DOUBLE) AS HUGEINT)"
+
+
+def _terms(value: Expr, call: AggregateCall) -> list[Expr]:
+    """FLOAT64s that add up to the value: two, if it has too many digits for one."""
+    if (
+        value.type.kind is Kind.FLOAT64
+        or whole_digits(value.type) <= _FLOAT_DIGITS
+        or call.distinct
+    ):
+        return [coerce(value, FLOAT64)]
+    return [resolve("$leading_digits", [value]), resolve("$trailing_digits", [value])]
+
+
+def _co_moment(call: AggregateCall, x: Expr, y: Expr) -> Expr:
+    pairs = product(_terms(x, call), _terms(y, call))
+    return resolve("$co_moment", [part(call, "$moments", *pair) for pair in pairs])
+
+
+def _statistic(call: AggregateCall) -> Expr:
+    x, y = call.args[0], call.args[-1]
+    if len(call.args) == 2:
+        call = only_where(call, resolve("$and", [is_present(x), is_present(y)]))
+    pairs = [(x, y), (x, x), (y, y)] if call.name == "CORR" else [(x, y)]
+    finite = resolve("$and", [resolve("$is_finite", [arg]) for arg in call.args])
+    all_finite = part(replace(call, distinct=False), "LOGICAL_AND", finite)
+    moments = (_co_moment(call, *pair) for pair in pairs)
+    return resolve(
+        "$statistic", [Keyword.of(call.name), part(call, "COUNT", x), all_finite, *moments]
+    )
+
+
+def _statistic_form(call: Call) -> str:
+    name = word(call.args[0])
+    freedom = "#1" if name.endswith("_POP") else "(#1 - 1)"
+    if name == "CORR":
+        value = "#3 / (sqrt(#4) * sqrt(#5))"
+        value = let("CASE WHEN abs(_r) BETWEEN 1 AND 2 THEN sign(_r) ELSE _r END", _r=value)
+    elif name.startswith("COVAR"):
+        value = f"#3 / {freedom}"
+    else:
+        value = f"{'sqrt' if name.startswith('STDDEV') else ''}(greatest(#3, 0) / {freedom})"
+    overflow = " OR ".join(f"NOT isfinite({moment})" for moment in placeholders(call.args, 3))
+    checked = unless(overflow, fail(f"Floating point overflow in {name}"), value)
+    return f"(CASE WHEN {freedom} <= 0 THEN NULL WHEN #2 THEN {checked} ELSE 'nan' END)"
+
+
+define_aggregate(
+    "STDDEV|STDDEV_POP|STDDEV_SAMP|VARIANCE|VAR_POP|VAR_SAMP(FLOAT64|NUMERIC) -> FLOAT64",
+    recipe=_statistic,
+)
+define_aggregate(
+    "CORR|COVAR_POP|COVAR_SAMP(FLOAT64|NUMERIC, SAME) -> FLOAT64", recipe=_statistic, modifiers=""
+)
+define_aggregate(
+    "$moments(FLOAT64, FLOAT64) -> ANY",
+    f"CAST(row({native('regr_count', '#*')}, coalesce({native('regr_avgx', '#*')}, 0), "
+    f"coalesce({native('regr_avgy', '#*')}, 0), coalesce({native('regr_sxy', '#*')}, 0)) AS #type)",
+    merge="$merged_moments",
+    result=lambda _: _MOMENTS,
+)
+_STATE = "CAST(#0 AS STRUCT(count UBIGINT, meanx DOUBLE, meany DOUBLE, co_moment DOUBLE))"
+_COMBINED = native(
+    "combine_aggr", f"to_aggregate_state({_STATE}, 'covar_pop', ['DOUBLE', 'DOUBLE'])"
+)
+define_aggregate("$merged_moments(T) -> T", f"CAST({_COMBINED} AS #type)")
+
+define("$statistic(PART, INT64, BOOL, FLOAT64...) -> FLOAT64", _statistic_form)
+define(
+    "$co_moment(ANY...) -> FLOAT64",
+    lambda call: f"({' + '.join(f'({arg}).co_moment' for arg in placeholders(call.args))})",
+)
+define("$is_finite(FLOAT64) -> BOOL", "isfinite(#0)")
+define(
+    "$leading_digits(NUMERIC) -> FLOAT64",
+    f"CASE WHEN {_LARGE} THEN CAST({_NEAREST} AS DOUBLE) ELSE CAST(#0 AS DOUBLE) END",
+)
+define(
+    "$trailing_digits(NUMERIC) -> FLOAT64",
+    f"CASE WHEN {_LARGE} THEN CAST(#0 % 1 AS DOUBLE) + (CAST(trunc(#0) AS HUGEINT) - {_NEAREST}) "
+    "WHEN #0 IS NOT NULL THEN 0 END",
+)
