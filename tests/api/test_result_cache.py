@@ -66,8 +66,8 @@ async def test_a_query_does_not_share_a_check_that_began_before_a_write():
     world.gate.set()
     await world.answer()
     early = await world.ask()
-    while not world.checks:
-        await asyncio.sleep(0)
+    await asyncio.sleep(0)
+    assert world.checks == 1
     world.version = 1
     assert await asyncio.gather(*early, world.answer()) == [0, 1]
 

@@ -7,6 +7,7 @@ import hashlib
 import re
 from dataclasses import dataclass
 
+import pyarrow as pa
 from cachetools import TTLCache
 from msgspec.structs import replace
 
@@ -14,12 +15,13 @@ from keyaki.core.errors import KeyakiError, NotFound
 from keyaki.core.gateway_client import GatewayClient
 from keyaki.core.shard_partitions import check_partition, split_decorator
 from keyaki.core.store import ObjectStore, now_ms
-from keyaki.core.tables import TableName
+from keyaki.core.tables import Field, Snapshot, TableName
+from keyaki.core.types import Kind
 from keyaki.root.access import Principal
 from keyaki.root.jobs.lifecycle import Jobs
 from keyaki.root.jobs.record import RESULTS_DATASET, JobName, JobRecord
 from keyaki.root.jobs.results import Results
-from keyaki.root.results.sources import RowSource, StoredRows
+from keyaki.root.results.sources import MemoryRows, RowSource, StoredRows
 
 _PINNED_SHARDS = 200_000
 _PINNED_SECONDS = 3600
@@ -47,6 +49,9 @@ class TableRows:
         if name.dataset == RESULTS_DATASET:
             return Reading(await self._results.rows(await self.job_behind(principal, name)))
         principal.check_read(name.project, name.dataset)
+        table, decorator = split_decorator(name)
+        if decorator == "__PARTITIONS_SUMMARY__":
+            return Reading(_partitions(await self._gateway.snapshot(table)))
         if not pin:
             rows = await self._snapshot_rows(name, None)
             digest = _digest(rows)
@@ -80,6 +85,18 @@ class TableRows:
             shards = tuple(shard for shard in snapshot.shards if shard.partition == partition)
             snapshot = replace(snapshot, shards=shards)
         return StoredRows.of(snapshot, self._store)
+
+
+def _partitions(snapshot: Snapshot) -> MemoryRows:
+    """The meta-table in which BigQuery's clients look for a table's partitions."""
+    name = snapshot.table.name
+    if snapshot.table.partitioning is None:
+        raise KeyakiError(f"Table {name} is not partitioned")
+    ids = sorted({shard.partition for shard in snapshot.shards if shard.partition})
+    constants = {"project_id": name.project, "dataset_id": name.dataset, "table_id": name.table}
+    columns = {**{key: [text] * len(ids) for key, text in constants.items()}, "partition_id": ids}
+    table = pa.table({key: pa.array(texts, pa.string()) for key, texts in columns.items()})
+    return MemoryRows(tuple(Field(key, Kind.STRING) for key in columns), table)
 
 
 def _digest(rows: StoredRows) -> str:

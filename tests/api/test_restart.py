@@ -1,0 +1,69 @@
+"""What is left of jobs after the root dies, and after they expire."""
+
+import json
+import uuid
+from pathlib import Path
+
+import pytest
+from google.api_core.exceptions import Conflict
+
+from keyaki.core.errors import KeyakiError
+from keyaki.core.store import open_store
+from keyaki.root.jobs.archive import Archive
+from tests.api.samples import ENDLESS, numbers, values
+from tests.support.cluster import QueryFailed, wait_until
+
+
+def test_jobs_outlive_the_root(guarded):
+    client, dataset = guarded.bigquery, guarded.dataset()
+    guarded.query(f"CREATE TABLE {dataset}.t (n INT64)")
+    finished, cached = client.query(numbers(3)), client.query(numbers(3))
+    finished.result(), cached.result()
+    quick = client.query_and_wait("SELECT 'quick'")
+    insert = {"query": f"INSERT {dataset}.t VALUES (1)", "requestId": str(uuid.uuid4())}
+    guarded.api("POST", "queries", json=insert)
+    reading, writing = client.query(ENDLESS), client.query(f"INSERT {dataset}.t {ENDLESS}")
+
+    guarded.restart("root")
+
+    for job in finished, cached:
+        assert values(client.get_job(job.job_id).result()) == [(1,), (2,), (3,)]
+    assert values(client.get_job(quick.job_id).result()) == [("quick",)]
+    assert client.get_job(finished.job_id).query_plan
+    assert {finished.job_id, writing.job_id} <= {job.job_id for job in client.list_jobs()}
+    with pytest.raises(Conflict):
+        client.query("SELECT 1", job_id=finished.job_id, job_retry=None)
+    # Clients run a job again on backendError, which must not happen to one that may have written.
+    assert client.get_job(reading.job_id).error_result["reason"] == "backendError"
+    assert client.get_job(writing.job_id).error_result["reason"] == "stopped"
+    assert guarded.api("POST", "queries", json=insert)["numDmlAffectedRows"] == "1"
+    assert guarded.rows(f"SELECT n FROM {dataset}.t") == [[1]]
+
+
+def test_a_busy_root_turns_jobs_away_and_old_jobs_expire(start_cluster):
+    cluster = start_cluster(leaves=1, max_jobs=1, result_seconds=1, job_seconds=3)
+    blocker = cluster.bigquery.query(ENDLESS)
+    with pytest.raises(QueryFailed) as caught:
+        cluster.query("SELECT 1")
+    assert caught.value.reason == "rateLimitExceeded"
+    blocker.cancel()
+    wait_until(lambda: cluster.request("GET", "/cluster").json()["running_jobs"] == 0)
+    job_id = cluster.api("POST", "queries", json={"query": "SELECT 1"})["jobReference"]["jobId"]
+
+    def stored(prefix):
+        return [path for path in Path(cluster.data, prefix).rglob("*") if path.is_file()]
+
+    assert stored("jobs")
+    wait_until(lambda: not stored("results"))
+    with pytest.raises(QueryFailed, match="Not found"):
+        cluster.api("GET", f"queries/{job_id}")
+    wait_until(lambda: not stored("jobs"))
+    with pytest.raises(QueryFailed, match="Not found: Job"):
+        cluster.api("GET", f"jobs/{job_id}")
+
+
+async def test_a_record_of_a_newer_format_is_refused(tmp_path):
+    store = open_store(str(tmp_path))
+    store.put("jobs/newer", json.dumps({"format": 2}).encode())
+    with pytest.raises(KeyakiError, match="storage format 2"):
+        await Archive(store, 60).find("newer")

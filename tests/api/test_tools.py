@@ -1,0 +1,52 @@
+"""pandas-gbq and sqlalchemy-bigquery, used as notebooks and BI tools use them."""
+
+import pandas as pd
+import pandas_gbq
+import pytest
+import sqlalchemy as sa
+from google.oauth2.credentials import Credentials
+
+
+def test_pandas_gbq_writes_and_reads(cluster, dataset):
+    where = {
+        "project_id": "keyaki",
+        "credentials": Credentials(cluster.token),
+        "client_options": {"api_endpoint": cluster.url},
+    }
+    frame = pd.DataFrame({"n": [1, 2], "s": ["a", "b"]})
+
+    def write(if_exists):
+        pandas_gbq.to_gbq(frame, f"{dataset}.t", if_exists=if_exists, progress_bar=False, **where)
+
+    def read(source):
+        return pandas_gbq.read_gbq(source, progress_bar_type=None, **where).to_dict("list")
+
+    write("fail")
+    with pytest.raises(pandas_gbq.gbq.TableCreationError):
+        write("fail")
+    write("append")
+    assert read(f"SELECT SUM(n) AS total FROM {dataset}.t") == {"total": [6]}
+    write("replace")
+    assert read(f"{dataset}.t") == frame.to_dict("list")
+
+
+def test_sqlalchemy_reflects_and_queries(cluster, dataset):
+    url = f"bigquery://keyaki/{dataset}?user_supplied_client=true"
+    engine = sa.create_engine(url, connect_args={"client": cluster.bigquery_client(cluster.token)})
+    metadata = sa.MetaData()
+    sales = sa.Table("sales", metadata, sa.Column("shop", sa.String), sa.Column("n", sa.Integer))
+    metadata.create_all(engine)
+    with engine.connect() as connection:
+        connection.execute(sales.insert().values([("a", 1), ("a", 2), ("b", 5), ("c", 9)]))
+        connection.execute(
+            sa.text(f"CREATE VIEW {dataset}.shops AS SELECT STRUCT(shop) AS s FROM sales")
+        )
+        inspector = sa.inspect(connection)
+        assert (inspector.get_table_names(), inspector.get_view_names()) == (["sales"], ["shops"])
+        assert [column["name"] for column in inspector.get_columns("shops")] == ["s", "s.shop"]
+        assert not inspector.has_table("missing")
+        found = sa.Table(f"{dataset}.sales", sa.MetaData(), autoload_with=connection)
+        total = sa.func.sum(found.c.n).label("total")
+        query = sa.select(found.c.shop, total).where(found.c.shop.in_(["a", "b"]))
+        query = query.group_by(found.c.shop).order_by(total.desc()).limit(5)
+        assert connection.execute(query).all() == [("b", 5), ("a", 3)]
