@@ -3,18 +3,21 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 
 import click
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
-from pygments.lexers import _googlesql_builtins as googlesql
 
 from keyaki.cli.browse import dataset_names, fetch, tables_of
 from keyaki.cli.client import Client, Json
 
 _WORD = re.compile(r"\\?[\w.]*$")
 _TABLE = re.compile(r"\b(?:FROM|JOIN|INTO|UPDATE|TABLE)\s+`?([\w.]+)", re.IGNORECASE)
-_KEYWORDS = sorted({*googlesql.keywords, *googlesql.operators, *googlesql.functionnames})
+_STATEMENT_WORDS = (
+    "ALTER ANALYZE CLUSTER DECLARE DELETE DROP EXPLAIN FUNCTION INSERT MATCHED OFFSET OPTIONS "
+    "REPLACE SCHEMA TABLE TRUNCATE UPDATE VALUES VIEW"
+)
 
 
 class SqlCompleter(Completer):
@@ -46,7 +49,7 @@ class SqlCompleter(Completer):
             return _matching(prefix, (c.rpartition(".")[2] for c in members or columns))
         tables = self._names("tables", default) if (default := self._dataset()) else []
         top_level = [column for column in columns if "." not in column]
-        return _matching(word, [*top_level, *tables, *datasets, *(_KEYWORDS if word else [])])
+        return _matching(word, [*top_level, *tables, *datasets, *(_vocabulary() if word else [])])
 
     def _columns(self, sql: str) -> list[str]:
         names = (
@@ -68,6 +71,16 @@ class SqlCompleter(Completer):
         if kind == "tables":
             return [t["tableReference"]["tableId"] for t in tables_of(self._client, parent)]
         return list(_paths(fetch(self._client, parent).get("schema", {}).get("fields", [])))
+
+
+@cache
+def _vocabulary() -> list[str]:
+    # Imported at the first Tab, so that the shell starts without loading the compiler.
+    from keyaki.sql.functions.aggregation import AGGREGATIONS
+    from keyaki.sql.functions.calls import OVERLOADS
+    from keyaki.sql.syntax.tokens import RESERVED
+
+    return [*sorted({*RESERVED, *_STATEMENT_WORDS.split()}), *sorted({*OVERLOADS, *AGGREGATIONS})]
 
 
 def _paths(fields: list[Json]) -> Iterator[str]:

@@ -46,12 +46,8 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--add-columns", is_flag=True, help="Let the files add columns to the table.")
 @click.option("--partition-by", metavar="COLUMN", help="Partition a new table by day.")
 @click.option("--cluster-by", metavar="COLUMN,...", help="Cluster a new table.")
-@click.option("--delimiter", metavar="CHARACTER", help="Between CSV fields.")
-@click.option(
-    "--header/--no-header",
-    default=None,
-    help="Whether a CSV's first line names its columns. Detected by default.",
-)
+@click.option("--delimiter", metavar="CHARACTER", help="Between CSV fields, if not detected.")
+@click.option("--no-header", is_flag=True, help="A CSV's first line is a row like the others.")
 @click.option("--null-marker", metavar="TEXT", help="What stands for NULL in a CSV.")
 @click.option("--encoding", metavar="NAME", help="A CSV's encoding, if not UTF-8.")
 @click.option("--ignore-unknown", is_flag=True, help="Drop values that have no column.")
@@ -65,7 +61,7 @@ def load(
     partition_by: str | None,
     cluster_by: str | None,
     delimiter: str | None,
-    header: bool | None,
+    no_header: bool,
     null_marker: str | None,
     encoding: str | None,
     ignore_unknown: bool,
@@ -88,17 +84,16 @@ def load(
         "sourceFormat": _SOURCE_FORMATS[form],
         "writeDisposition": "WRITE_TRUNCATE" if replace else "WRITE_APPEND",
         "schema": schema and {"fields": _schema_fields(schema)},
-        "autodetect": (schema is None and form != "parquet") or None,
+        "autodetect": form != "parquet",
         "schemaUpdateOptions": ["ALLOW_FIELD_ADDITION"] if add_columns else None,
         "timePartitioning": partition_by and {"type": "DAY", "field": partition_by},
         "clustering": cluster_by and {"fields": [name.strip() for name in cluster_by.split(",")]},
         "fieldDelimiter": delimiter,
-        "skipLeadingRows": None if header is None else int(header),
-        "allowQuotedNewlines": form == "csv" or None,
+        "skipLeadingRows": int(not no_header) if form == "csv" else None,
+        "allowQuotedNewlines": form == "csv",
         "nullMarker": null_marker,
         "encoding": encoding,
-        "ignoreUnknownValues": ignore_unknown or None,
-        "parquetOptions": {"enableListInference": True} if form == "parquet" else None,
+        "ignoreUnknownValues": ignore_unknown,
     }
     given = {name: value for name, value in options.items() if value is not None}
     load_table(Client.from_environment(), table, sources, given)

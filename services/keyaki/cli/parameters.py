@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import Any
+from contextlib import suppress
 
 import click
 
@@ -13,32 +13,26 @@ _FORM = re.compile(
 )
 
 
-class Parameter(click.ParamType):
-    """Gives BigQuery's QueryParameter. The cluster checks the value against the type."""
+def parse_parameter(text: str) -> Json:
+    """BigQuery's QueryParameter. The cluster checks the value against the type."""
+    form = _FORM.fullmatch(text)
+    if form is None or (form["type"] is None and form["value"] is None):
+        raise ValueError(f"{text!r} is not like country=JP, days:INT64=7 or ids:ARRAY<INT64>=[1,2]")
+    parameter: Json = {
+        "parameterType": {"type": (form["type"] or "STRING").upper()},
+        "parameterValue": {"value": form["value"]},
+    }
+    if form["element"]:
+        parameter["parameterType"]["arrayType"] = {"type": form["element"].upper()}
+        parameter["parameterValue"] = {"arrayValues": _elements(form["value"] or "")}
+    return parameter | ({"name": form["name"]} if form["name"] else {})
 
-    name = "name[:type]=value"
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Json:
-        form = _FORM.fullmatch(value)
-        if form is None or (form["type"] is None and form["value"] is None):
-            self.fail(f"{value!r} is not like country=JP, days:INT64=7 or 'ids:ARRAY<INT64>=[1,2]'")
-        parameter: Json = {
-            "parameterType": {"type": (form["type"] or "STRING").upper()},
-            "parameterValue": {"value": form["value"]},
-        }
-        if form["element"]:
-            parameter["parameterType"]["arrayType"] = {"type": form["element"].upper()}
-            parameter["parameterValue"] = {"arrayValues": self._elements(form["value"] or "")}
-        return parameter | ({"name": form["name"]} if form["name"] else {})
-
-    def _elements(self, text: str) -> list[Json]:
-        try:
-            elements = json.loads(text, parse_float=str)
-        except ValueError:
-            elements = None
-        if not isinstance(elements, list):
-            self.fail(f'{text!r} is not a JSON array such as [1, 2] or ["a", "b"]')
-        return [{"value": element} for element in elements]
+def _elements(text: str) -> list[Json]:
+    with suppress(ValueError):
+        if isinstance(elements := json.loads(text, parse_float=str), list):
+            return [{"value": element} for element in elements]
+    raise ValueError(f'{text!r} is not a JSON array such as [1, 2] or ["a", "b"]')
 
 
 def parameter_options(parameters: tuple[Json, ...]) -> Json:

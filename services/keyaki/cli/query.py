@@ -8,7 +8,7 @@ import click
 from keyaki.cli.client import Client, Json
 from keyaki.cli.display import notes, out, size
 from keyaki.cli.failures import Refused
-from keyaki.cli.parameters import Parameter, parameter_options
+from keyaki.cli.parameters import parameter_options, parse_parameter
 from keyaki.cli.results import WRITERS, Result, print_table
 from keyaki.cli.running import run_query
 from keyaki.cli.stages import stage_table, totals
@@ -22,7 +22,8 @@ from keyaki.core.settings import Size
     "-p",
     "--param",
     "parameters",
-    type=Parameter(),
+    type=parse_parameter,
+    metavar="NAME[:TYPE]=VALUE",
     multiple=True,
     help="A value for @NAME, or without a name for the next `?`. A STRING unless a type is given.",
 )

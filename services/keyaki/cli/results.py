@@ -23,10 +23,11 @@ class Result:
         self._job_id: str = job["jobReference"]["jobId"]
         self._path = client.path("queries", self._job_id)
         head = client.get(self._path, maxResults=0)
-        self.fields: list[Json] = head.get("schema", {}).get("fields", [])
+        self.fields: list[Json] = head["schema"]["fields"]
         # None for a statement that has no result, such as CREATE TABLE.
-        has_rows = self.fields and "totalRows" in head
-        self.count = int(head["totalRows"]) if has_rows else None
+        self.count = int(head["totalRows"]) if self.fields else None
+        explains = job["configuration"]["query"]["query"].lstrip().upper().startswith("EXPLAIN")
+        self.is_plan = explains and [field["name"] for field in self.fields] == ["plan"]
 
     def rows(self, **query: object) -> Iterator[Json]:
         return self._client.items(self._path, "rows", **query, **_EXACT_TIMESTAMPS)
@@ -38,11 +39,11 @@ class Result:
 def print_table(result: Result, max_rows: int) -> None:
     if result.count is None:
         return
-    rows = list(islice(result.rows(maxResults=max_rows), max_rows))
-    if [field["name"] for field in result.fields] == ["plan"] and result.count == 1:
-        plan = cell_text(result.fields[0], rows[0]["f"][0]["v"])
-        out.print("\n".join(map(printable, plan.split("\n"))), soft_wrap=True)
+    if result.is_plan:
+        lines = (printable(row["f"][0]["v"]) for row in result.rows())
+        out.print(*lines, sep="\n", soft_wrap=True)
         return
+    rows = list(islice(result.rows(maxResults=max_rows), max_rows))
     out.print(
         table(
             [field["name"] for field in result.fields],

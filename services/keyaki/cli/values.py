@@ -13,7 +13,7 @@ _EPOCH = datetime(1970, 1, 1)
 
 def type_name(field: Json) -> str:
     """The field's GoogleSQL type, without a struct's members."""
-    name: str = _TYPE_NAMES.get(field["type"], field["type"])
+    name = _kind(field)
     return f"ARRAY<{name}>" if field.get("mode") == "REPEATED" else name
 
 
@@ -43,10 +43,14 @@ def _json(field: Json, value: Any) -> str:
         return "[" + ", ".join(_json(field, element["v"]) for element in value) + "]"
     if isinstance(value, dict):
         return record_json(field.get("fields", []), value)
-    kind = _TYPE_NAMES.get(field["type"], field["type"])
-    if kind in ("INT64", "FLOAT64", "BOOL", "JSON") and value not in _NOT_FINITE:
+    if _kind(field) in ("INT64", "FLOAT64", "BOOL", "JSON") and value not in _NOT_FINITE:
         return str(value)
     return _quoted(cell_text(field, value))
+
+
+def _kind(field: Json) -> str:
+    name: str = field["type"]
+    return _TYPE_NAMES.get(name, name)
 
 
 def _quoted(text: str) -> str:

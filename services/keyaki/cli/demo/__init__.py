@@ -8,9 +8,10 @@ from contextlib import suppress
 import click
 
 from keyaki.cli.client import Client
-from keyaki.cli.demo.cluster import available_port, temporary_cluster
+from keyaki.cli.demo.cluster import temporary_cluster
 from keyaki.cli.display import counted, out
 from keyaki.cli.token import issue_token, token_file
+from keyaki.cli.up_supervisor import free_ports, is_free
 
 _DEFAULT_PORT = 9050
 
@@ -35,7 +36,7 @@ def demo(exits: bool, port: int | None, leaves: int, events: int) -> None:
     from keyaki.cli.demo import tour  # It needs Arrow, which `keyaki --help` should not wait for.
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    port = port or available_port(0 if exits else _DEFAULT_PORT)
+    port = port or (_DEFAULT_PORT if is_free(_DEFAULT_PORT) and not exits else next(free_ports()))
     token = secrets.token_urlsafe() if exits else issue_token(port)
     with temporary_cluster(port, token, leaves) as client:
         out.print(f"Started a root, a mixer, a gateway and {counted(leaves, 'leaf', 'leaves')}.")

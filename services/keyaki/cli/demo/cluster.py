@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -20,15 +19,6 @@ _START_SECONDS = 120
 _LOG_LINES = 20
 
 
-def available_port(preferred: int) -> int:
-    try:
-        listener = socket.create_server(("127.0.0.1", preferred))
-    except OSError:
-        listener = socket.create_server(("127.0.0.1", 0))
-    with listener:
-        return int(listener.getsockname()[1])
-
-
 @contextmanager
 def temporary_cluster(port: int, token: str, leaves: int) -> Iterator[Client]:
     with tempfile.TemporaryDirectory(prefix="keyaki-demo-") as folder:
@@ -36,7 +26,7 @@ def temporary_cluster(port: int, token: str, leaves: int) -> Iterator[Client]:
         options = [f"--data={folder}/data", f"--port={port}", f"--leaves={leaves}"]
         with log.open("wb") as output:
             process = subprocess.Popen(
-                [sys.executable, "-m", "keyaki.cli", "up", *options],
+                [sys.executable, "-P", "-m", "keyaki.cli", "up", *options],
                 env=os.environ | {"KEYAKI_TOKEN": token},
                 stdin=subprocess.DEVNULL,
                 stdout=output,

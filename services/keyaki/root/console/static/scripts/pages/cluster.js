@@ -36,20 +36,27 @@ export function clusterPage(signal) {
 
 function drawTree(board, cluster) {
   const root = rootBox(cluster);
-  const mixers = cluster.tree.mixers.map(memberBox);
   const leaves = cluster.tree.leaves.map(memberBox);
-  const tier = (boxes, absence) => h(".tier", boxes.length ? boxes : h("p.empty", absence));
+  const { levels, links } = shape(leaves, cluster.tree.mixers.map(memberBox), cluster.tree.fan_in);
   const wires = svg("svg.wires");
-  const tree = h(".tree", wires, tier([root]), tier(mixers, "No mixer"), tier(leaves, "No leaf"));
+  const tiers = [[root], ...levels, leaves.length ? leaves : h("p.empty", "No leaf is running.")];
+  const tree = h(".tree", wires, tiers.map((boxes) => h(".tier", boxes)));
   fill(board, tree);
-
-  // The root routes each attempt afresh. This is how one that uses every leaf would go.
-  const mixerOf = (index) => mixers[Math.floor(index / cluster.tree.fan_in) % mixers.length];
-  const links = [
-    ...mixers.map((mixer) => [root, mixer]),
-    ...(mixers.length ? leaves.map((leaf, index) => [mixerOf(index), leaf]) : []),
-  ];
+  links.push(...(levels[0] ?? []).map((mixer) => [root, mixer]));
   fill(wires, links.map(([parent, child]) => wire(tree, parent, child)));
+}
+
+/** The mixers' levels, top first, as the root lays them out for a stage that uses every leaf. */
+function shape(leaves, mixers, fanIn) {
+  const spare = [...mixers];
+  const levels = [];
+  const links = [];
+  for (let children = leaves; spare.length; children = levels[0]) {
+    const parents = spare.splice(0, Math.max(1, Math.ceil(children.length / fanIn)));
+    links.push(...children.map((child, index) => [parents[index % parents.length], child]));
+    levels.unshift(parents.length === 1 ? [...parents, ...spare.splice(0)] : parents);
+  }
+  return { levels, links };
 }
 
 function wire(tree, parent, child) {

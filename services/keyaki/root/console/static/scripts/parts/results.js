@@ -16,7 +16,7 @@ export async function results(job) {
   const { schema, totalRows } = await fetchRows(0, 0);
   const { statementType = "statement", numDmlAffectedRows } = job.statistics.query;
   if (numDmlAffectedRows) return outcome(`${counted(numDmlAffectedRows, "row")} affected.`);
-  if (!schema?.fields?.length || !totalRows) {
+  if (!schema.fields.length) {
     return outcome(`${statementType.replaceAll("_", " ")} is done.`);
   }
 
@@ -48,7 +48,9 @@ export async function results(job) {
 const outcome = (message) => h("section.card", h("p.notice.done", message));
 
 async function save(jobId) {
-  const href = URL.createObjectURL(await spreadsheet(jobId));
+  // Without a byte order mark, Excel takes UTF-8 for the local encoding.
+  const file = new Blob(["\ufeff", await spreadsheet(jobId)], { type: "text/csv" });
+  const href = URL.createObjectURL(file);
   h("a", { href, download: `${jobId}.csv` }).click();
   setTimeout(() => URL.revokeObjectURL(href), DOWNLOAD_LIFE_MS);
 }

@@ -13,6 +13,7 @@ const ROW_GAP = 14;
 const ROOT_WIDTH = 54;
 const MARGIN = 18;
 const NOTABLE_SKEW = 1.5;
+const OPERATOR = /^\s*(?:Partial )?(Scan|Filter|Join|Unnest|Aggregate|Window|Sort|Top)\b/;
 
 const px = (lengths) => Object.fromEntries(Object.entries(lengths).map(([k, v]) => [k, `${v}px`]));
 const left = ({ column }) => MARGIN + column * (BOX.width + LABEL_WIDTH + BEND_WIDTH);
@@ -80,9 +81,10 @@ function box(stage, place, isChosen, choose) {
   );
 }
 
-/** The kinds of operator in the stage, in the order that rows meet them. */
+/** The main kinds of operator in the stage, in the order that rows meet them. */
 function operators({ steps }) {
-  return [...new Set(steps.map((step) => step.trim().split(/[ :(]/)[0].toLowerCase()).reverse())];
+  const kinds = steps.map((step) => step.match(OPERATOR)?.[1].toLowerCase()).filter(Boolean);
+  return [...new Set(kinds.reverse())];
 }
 
 function exchangeLabel(stage, place) {
