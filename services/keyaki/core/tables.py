@@ -1,14 +1,20 @@
 """Tables as the catalog describes them, and as one query sees them."""
 
+import uuid
+from collections.abc import Iterable
 from enum import StrEnum
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from keyaki.core.types import Kind, Type, array, struct
 
 # The stored column behind `_PARTITIONTIME`. It is in `Table.fields`, and hidden from users.
 INGESTION_TIME = "_PARTITIONTIME"
+
+# Each table has a folder under this prefix of the object store.
+TABLES = "tables/"
 
 
 class Mode(StrEnum):
@@ -50,6 +56,17 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True):
         return Field(name, one.kind, Mode.REPEATED if repeated else Mode.NULLABLE, fields)
 
 
+def find_field(fields: Iterable[Field], name: str) -> Field | None:
+    return next((field for field in fields if field.name.lower() == name.lower()), None)
+
+
+class ColumnDefault(msgspec.Struct, frozen=True):
+    """What a row gets for a column that it leaves out: a JSON value, or a fresh UUID or RAND()."""
+
+    value: Any = None
+    fresh: Literal["uuid", "random"] | None = None
+
+
 class TableName(msgspec.Struct, frozen=True, order=True):
     project: str
     dataset: str
@@ -80,7 +97,7 @@ class Table(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     name: TableName
     fields: tuple[Field, ...]
-    id: str = ""  # Given by the gateway; CREATE OR REPLACE gives a new one.
+    id: str = ""  # From `new_table_id`; CREATE OR REPLACE takes a new one.
     view_sql: str | None = None
     partitioning: Partitioning | None = None
     clustering: tuple[str, ...] = ()
@@ -92,6 +109,38 @@ class Table(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     modified_ms: int = 0
     expires_ms: int | None = None
     etag: str = ""
+    # Physical names of dropped columns, which old shards may still hold. The gateway keeps this.
+    retired: tuple[str, ...] = ()
+
+    @property
+    def prefix(self) -> str:
+        return f"{TABLES}{self.id}/"
+
+    def field(self, name: str) -> Field | None:
+        return find_field(self.fields, name)
+
+    def with_column(self, field: Field) -> "Table":
+        """Adds a column, under a physical name that no shard of this table has used."""
+        used = {name.lower() for name in (*self.retired, *(f.physical for f in self.fields))}
+        if field.name.lower() in used:
+            field = replace(field, stored_as=f"{field.name}_{uuid.uuid4().hex[:8]}")
+        return replace(self, fields=(*self.fields, field))
+
+    def with_column_renamed(self, old: Field, name: str) -> "Table":
+        renamed = replace(old, name=name, stored_as=old.physical)
+        return replace(self, fields=tuple(renamed if f == old else f for f in self.fields))
+
+    def stamp(self, version: int) -> str:
+        """Text that differs for every version of every table."""
+        return f"{self.id}/{version}"
+
+    def write_target(self, partition: str | None = None) -> "WriteTarget":
+        layout = (self.partitioning, self.clustering)
+        return WriteTarget(self.prefix, self.fields, *layout, partition=partition)
+
+
+def new_table_id() -> str:
+    return uuid.uuid4().hex
 
 
 Bound = int | float | str
@@ -110,6 +159,7 @@ class ColumnStats(msgspec.Struct, frozen=True, array_like=True, gc=False):
     low: Bound | None = None
     high: Bound | None = None
     distinct: int | None = None  # An estimate.
+    decimal: tuple[int, int] | None = None  # A NUMERIC's precision and scale in this shard.
 
 
 class Shard(msgspec.Struct, frozen=True, gc=False):
@@ -133,6 +183,10 @@ class Snapshot(msgspec.Struct, frozen=True):
     # Each field's type, with NUMERICs as narrow as every live shard allows.
     types: tuple[Type, ...]
 
+    @property
+    def stamp(self) -> str:
+        return self.table.stamp(self.version)
+
 
 class WriteTarget(msgspec.Struct, frozen=True):
     """Where new shards go and how they are laid out. Rows arrive in the order of `fields`."""
@@ -143,3 +197,4 @@ class WriteTarget(msgspec.Struct, frozen=True):
     clustering: tuple[str, ...] = ()
     # A query's result: rows keep their order, and shards need no statistics.
     is_result: bool = False
+    partition: str | None = None  # From a decorator: every row belongs in this partition.

@@ -1,0 +1,138 @@
+"""What the start of a CSV file shows: its delimiter, its header and its columns' types."""
+
+import io
+import re
+from collections import Counter
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
+
+from msgspec.structs import replace
+
+from keyaki.core.loads import SourceFile, SourceOptions
+from keyaki.core.rows_csv import CsvReader, Record, split_csv
+from keyaki.core.rows_lines import Lines
+from keyaki.core.store import ObjectStore
+from keyaki.core.tables import Field
+from keyaki.core.types import Kind
+from keyaki.root.loading.text_kinds import detect_kind
+
+_DELIMITERS = ",\t;|"
+_DELIMITER_ROWS = 100
+_HEAD_CHARACTERS = 2**16
+_LEGACY_NAMES = {Kind.FLOAT64: "double"}
+
+
+@dataclass(frozen=True)
+class CsvSample:
+    file: SourceFile
+    options: SourceOptions  # With the delimiter and the rows to skip that were detected.
+    header: list[str] | None
+    rows: list[list[str]]
+
+    @property
+    def width(self) -> int:
+        return len(self.header) if self.header else max(map(len, self.rows[:1]), default=0)
+
+
+def sample_csv(
+    store: ObjectStore, file: SourceFile, options: SourceOptions, characters: int, known: set[str]
+) -> CsvSample:
+    """`known` has the table's column names, in lower case: a row of them is a header."""
+    if options.field_delimiter is None:
+        with closing(Lines(store, file, options, 0, file.size)) as lines:
+            options = replace(
+                options, field_delimiter=_delimiter(lines.read(_HEAD_CHARACTERS), options)
+            )
+    with closing(Lines(store, file, options, 0, file.size)) as lines:
+        reader = CsvReader(lines, options)
+        reader.skip(max((options.skip_leading_rows or 0) - 1, 0))
+        first_line = lines.count + 1
+        records = [*reader.records(lines.read(characters), first_line)]
+    records = [record for record in records if record.problem or "".join(record.values).strip()]
+    rows = [record.values for record in records if not record.problem]
+    if not rows or options.skip_leading_rows == 0:
+        return CsvSample(file, options, None, rows)
+    _refuse_title(file, records[0], rows)
+    if options.skip_leading_rows is None and not _is_header(rows, known, options):
+        return CsvSample(file, options, None, rows)
+    skip = (options.skip_leading_rows or 1) + records[0].line - first_line  # Past blank lines too.
+    header, rows = [name.strip() for name in rows[0]], rows[1:]
+    while not header[-1] and not any(any(row[len(header) - 1 :]) for row in rows):
+        header.pop()  # Spreadsheets write a delimiter for every column that was ever touched.
+    return CsvSample(file, replace(options, skip_leading_rows=skip), header, rows)
+
+
+def _column_names(sample: CsvSample, known: set[str]) -> list[str]:
+    """Empty where the header gives none."""
+    if sample.header is None:
+        return [""] * sample.width
+    return [name if name.lower() in known else re.sub(r"\W", "_", name) for name in sample.header]
+
+
+def detect_fields(samples: list[CsvSample], known: set[str]) -> tuple[list[Field], list[list[str]]]:
+    """The columns of all the files, and for each file the names of its own in order."""
+    texts: dict[str | int, list[str]] = {}
+    spellings: dict[str | int, str] = {}
+    layouts: list[list[str | int]] = []
+    for sample in samples:
+        names = _column_names(sample, known)
+        layout = [name.lower() or index for index, name in enumerate(names)]
+        for index, (key, name) in enumerate(zip(layout, names, strict=True)):
+            if layout.index(key) < index:
+                problem = f"The header has the name {name} twice"
+                raise sample.file.error(problem, column=str(index + 1))
+            spellings.setdefault(key, name)
+            texts.setdefault(key, []).extend(_values(sample.rows, index, sample.options))
+        layouts.append(layout)
+    fields = {}
+    for key, values in texts.items():
+        kind = detect_kind(values)
+        name = spellings[key] or f"{_LEGACY_NAMES.get(kind, kind.lower())}_field_{key}"
+        fields[key] = Field(name, kind)
+    return [*fields.values()], [[fields[key].name for key in layout] for layout in layouts]
+
+
+def _delimiter(head: str, options: SourceOptions) -> str:
+    """The one that gives most rows the same number of values, if it gives them several."""
+
+    def score(delimiter: str) -> tuple[float, int]:
+        rows = split_csv(io.StringIO(head, newline=""), delimiter, options.quote)
+        start = max((options.skip_leading_rows or 0) - 1, 0)
+        widths = Counter(map(len, filter(None, islice(rows, start, start + _DELIMITER_ROWS))))
+        [(width, count)] = widths.most_common(1) or [(1, 0)]
+        return (count / widths.total(), width) if width > 1 else (0, 0)
+
+    return max(_DELIMITERS.replace(options.quote or " ", ""), key=score)
+
+
+def _is_header(rows: list[list[str]], known: set[str], options: SourceOptions) -> bool:
+    """As in BigQuery: the first row is all strings, and the others are not."""
+    if all(name.strip().lower() in known for name in rows[0]):
+        return True
+    if any(detect_kind([name]) is not Kind.STRING for name in rows[0]):
+        return False
+    return any(
+        any(_values(rows[:1], index, options))
+        and detect_kind(_values(rows[1:], index, options)) is not Kind.STRING
+        for index in range(len(rows[0]))
+    )
+
+
+def _refuse_title(file: SourceFile, first: Record, rows: list[list[str]]) -> None:
+    if first.problem:
+        raise file.error(first.problem, f"line {first.line}")
+    filled = [sum(1 for value in row if value.strip()) for row in rows[:_DELIMITER_ROWS]]
+    is_title = filled[0] == 1 and first.values[0] and detect_kind(first.values) is Kind.STRING
+    if is_title and max(filled) > 1:
+        raise file.error(
+            f"{first.values[0][:60]!r} looks like a title, as the rows below it have more values. "
+            "Set skipLeadingRows to the number of the header's row, or to 0 if there is no header; "
+            "or set fieldDelimiter",
+            f"line {first.line}",
+        )
+
+
+def _values(rows: list[list[str]], index: int, options: SourceOptions) -> list[str]:
+    values = (row[index] for row in rows if index < len(row))
+    return [value for value in values if value not in options.null_markers]

@@ -1,0 +1,152 @@
+"""Looks at a load's files, and decides the schema of its rows and the pieces to read them in."""
+
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import chain
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from keyaki.core.errors import KeyakiError
+from keyaki.core.loads import LoadPiece, SourceFile, SourceFormat, SourceOptions
+from keyaki.core.rows_lines import ENCODINGS
+from keyaki.core.store import ObjectStore
+from keyaki.core.tables import INGESTION_TIME, Field, Mode, Table, find_field
+from keyaki.core.types import Kind
+from keyaki.root.loading import csv_sample, json_sample, parquet
+from keyaki.root.loading.pieces import parquet_pieces, text_pieces
+from keyaki.root.loading.request import LoadRequest
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_PARALLEL_FILES = 8
+_SAMPLE_CHARACTERS = 2**20  # Shared among the files.
+_MIN_SAMPLE_CHARACTERS = 2**12
+
+
+@dataclass(frozen=True)
+class LoadPlan:
+    fields: tuple[Field, ...]
+    pieces: list[LoadPiece]
+
+
+class Planner:
+    """`table` is the destination, if it exists. Its methods block."""
+
+    def __init__(self, store: ObjectStore, request: LoadRequest, table: Table | None) -> None:
+        self._store, self._request = store, request
+        self._options = _checked(request.options)
+        self._detects = request.autodetect or self._options.format is SourceFormat.PARQUET
+        replaces = (
+            request.write_disposition == "WRITE_TRUNCATE" and "$" not in request.destination.table
+        )
+        columns = () if table is None or (replaces and self._detects) else table.fields
+        self._known = tuple(field for field in columns if field.name != INGESTION_TIME)
+
+    def plan(self, files: list[SourceFile]) -> LoadPlan:
+        if self._options.format is SourceFormat.PARQUET:
+            footers = _each(lambda file: parquet.Footer.read(self._store, file), files)
+            fields = self._fields(lambda: parquet.detect_fields(footers, self._options))
+            return LoadPlan(fields, [*parquet_pieces(footers, self._options)])
+        characters = max(_SAMPLE_CHARACTERS // len(files), _MIN_SAMPLE_CHARACTERS)
+        if self._options.format is SourceFormat.CSV:
+            return self._plan_csv(files, characters)
+
+        def detect() -> Sequence[Field]:
+            samples = _each(
+                lambda file: json_sample.sample_json(self._store, file, self._options, characters),
+                files,
+            )
+            return json_sample.detect_fields(chain.from_iterable(samples))
+
+        pieces = _each(lambda file: text_pieces(self._store, file, self._options), files)
+        return LoadPlan(self._fields(detect), [*chain.from_iterable(pieces)])
+
+    def _plan_csv(self, files: list[SourceFile], characters: int) -> LoadPlan:
+        """Columns go by position, unless the schema is detected and the file has a header."""
+        declared = self._request.fields or self._known
+        names = {field.name.lower() for field in declared}
+        options = [self._options] * len(files)
+        layouts = [[field.name for field in declared]] * len(files)
+        detected: Sequence[Field] = declared
+        if self._detects:
+            samples = _each(
+                lambda file: csv_sample.sample_csv(
+                    self._store, file, self._options, characters, names
+                ),
+                files,
+            )
+            options = [sample.options for sample in samples]
+            if not self._request.fields and (not declared or any(s.header for s in samples)):
+                detected, layouts = csv_sample.detect_fields(samples, names)
+        fields = self._fields(lambda: detected)
+        pieces = []
+        for file, file_options, layout in zip(files, options, layouts, strict=True):
+            if layout:
+                columns = tuple(_csv_column(fields, name) for name in layout)
+                cut = text_pieces(self._store, file, file_options)
+                pieces += [replace(piece, columns=columns) for piece in cut]
+        return LoadPlan(fields, pieces)
+
+    def _fields(self, detect: Callable[[], Sequence[Field]]) -> tuple[Field, ...]:
+        if self._request.fields:
+            return self._request.fields
+        fields = self._known
+        if self._detects:
+            fields = self._overlaid(detect(), fields) if fields else tuple(detect())
+        if fields or self._known:
+            return fields
+        raise KeyakiError(
+            "No schema can be detected, as the input has no rows. Give a schema"
+            if self._detects
+            else "No schema specified on job or table. Give one, or set autodetect"
+        )
+
+    def _overlaid(self, detected: Sequence[Field], known: Sequence[Field]) -> tuple[Field, ...]:
+        """The detected fields, except that one which the table has takes the table's type."""
+        request, fields = self._request, []
+        for field in detected:
+            other = find_field(known, field.name)
+            if other is None:
+                if request.allow_field_addition or not self._options.ignore_unknown_values:
+                    fields.append(field)
+                continue
+            same_shape = (field.mode is Mode.REPEATED) == (other.mode is Mode.REPEATED)
+            if field.fields and other.fields and same_shape:
+                other = replace(other, fields=self._overlaid(field.fields, other.fields))
+            relaxes = request.allow_field_relaxation and same_shape
+            fields.append(replace(other, mode=field.mode) if relaxes else other)
+        return tuple(fields)
+
+
+def _csv_column(fields: Sequence[Field], name: str) -> str:
+    field = find_field(fields, name)
+    if field and (field.kind is Kind.STRUCT or field.mode is Mode.REPEATED):
+        raise KeyakiError(
+            f"CSV cannot fill the nested or repeated field {name}. Use JSON or Parquet"
+        )
+    return field.name if field else ""
+
+
+def _checked(options: SourceOptions) -> SourceOptions:
+    options = replace(options, encoding=options.encoding.upper())
+    if options.encoding not in ENCODINGS:
+        raise KeyakiError(
+            f"The encoding {options.encoding} is not supported: use {', '.join(ENCODINGS)}"
+        )
+    delimiter = "," if options.field_delimiter is None else options.field_delimiter
+    for name, mark in (("fieldDelimiter", delimiter), ("quote", options.quote or '"')):
+        if len(mark) != 1 or not mark.isascii() or mark in "\0\r\n":
+            raise KeyakiError(f"The {name} {mark!r} is not supported: use one ASCII character")
+    if delimiter == options.quote:
+        raise KeyakiError("fieldDelimiter and quote must differ")
+    if any(set(marker) & {delimiter, options.quote, "\r", "\n"} for marker in options.null_markers):
+        raise KeyakiError("A null marker cannot contain the delimiter, the quote or a line break")
+    return options
+
+
+def _each(look: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    with ThreadPoolExecutor(_PARALLEL_FILES) as threads:
+        return [*threads.map(look, items)]

@@ -1,0 +1,86 @@
+"""Reads a piece of a CSV or newline-delimited JSON file, a block of lines at a time."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from keyaki.core.loads import LoadPiece, SourceFormat
+from keyaki.core.rows_csv import Cells, CsvReader
+from keyaki.core.rows_json import JsonRows, json_decoder, json_lines
+from keyaki.core.rows_lines import Fault, Lines
+from keyaki.core.rows_text import parse_texts
+from keyaki.core.shard_values import Conformer, Reject
+from keyaki.core.store import ObjectStore
+from keyaki.core.tables import Field
+from keyaki.core.types import Kind
+from keyaki.slot.loading.absent import absent_column
+
+_BLOCK_CHARACTERS = 2**20
+
+
+class TextPiece:
+    def __init__(self, store: ObjectStore, piece: LoadPiece, fields: Sequence[Field]) -> None:
+        self._store, self._piece, self._fields = store, piece, fields
+        self._options = piece.options
+        self._lines = Lines(store, piece.file, piece.options, piece.start, piece.end)
+        self._faults: list[Fault] = []  # Of the current block.
+        self._skipped = 0
+
+    def read(self) -> Iterator[pa.Table]:
+        """Conformed columns. Raises at the first bad row beyond those that the load allows."""
+        with closing(self._lines):
+            is_csv = self._options.format is SourceFormat.CSV
+            for rows, lines in self._csv_blocks() if is_csv else self._json_blocks():
+                yield self._without_bad_rows(rows, lines) if self._faults else rows
+        if self._skipped:
+            self._store.put(self._piece.bad_rows_key, str(self._skipped).encode())
+
+    def _csv_blocks(self) -> Iterator[tuple[pa.Table, Sequence[int]]]:
+        reader = CsvReader(self._lines, self._options)
+        if self._piece.start == 0:
+            reader.skip(self._options.skip_leading_rows or 0)
+        while cells := reader.cells(len(self._piece.columns), _BLOCK_CHARACTERS):
+            self._faults += cells.faults
+            columns = [self._csv_column(cells, field) for field in self._fields]
+            yield pa.table(columns, [field.physical for field in self._fields]), cells.lines
+
+    def _csv_column(self, cells: Cells, field: Field) -> pa.Array:
+        if field.name not in self._piece.columns:
+            reject = self._rejecter(cells.lines)
+            values = absent_column(self._piece, field, len(cells.lines), reject)
+            return Conformer().column(values, field, reject)
+        index = self._piece.columns.index(field.name)
+        reject = self._rejecter(cells.lines, index + 1)
+        texts = cells.columns[index]
+        if field.kind not in (Kind.STRING, Kind.BYTES):
+            is_blank = pc.equal(pc.ascii_trim_whitespace(texts), "")
+            texts = pc.if_else(is_blank, None, texts) if is_blank.true_count else texts
+        return Conformer().column(parse_texts(texts, field.kind, field.name, reject), field, reject)
+
+    def _json_blocks(self) -> Iterator[tuple[pa.Table, Sequence[int]]]:
+        decoder = json_decoder(self._fields)
+        reader = JsonRows(ignore_unknown=self._options.ignore_unknown_values, json_as_text=False)
+        while block := json_lines(self._lines, _BLOCK_CHARACTERS, decoder):
+            self._faults += block.faults
+            reject = self._rejecter(block.lines)
+            yield reader.table(block.rows, self._fields, self._piece.defaults, reject), block.lines
+
+    def _rejecter(self, lines: Sequence[int], number: int | None = None) -> Reject:
+        def reject(index: int, path: str, reason: str) -> None:
+            self._faults.append(
+                Fault(lines[index], reason, f"{number} ({path})" if number else path)
+            )
+
+        return reject
+
+    def _without_bad_rows(self, rows: pa.Table, lines: Sequence[int]) -> pa.Table:
+        first_faults = {fault.line: fault for fault in reversed(self._faults)}
+        self._faults = []
+        allowed = self._options.max_bad_records - self._skipped
+        if len(first_faults) > allowed:
+            raise self._lines.error(*first_faults[sorted(first_faults)[allowed]])
+        self._skipped += len(first_faults)
+        return rows.filter(~np.isin(lines, [*first_faults]))

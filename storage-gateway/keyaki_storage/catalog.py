@@ -1,0 +1,125 @@
+"""The catalog's journal: datasets, routines, and the id behind each table's name."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import TypeVar
+
+import msgspec
+
+from keyaki.core.catalog import Dataset, DatasetName, Routine
+from keyaki.core.errors import NotFound
+from keyaki.core.store import FORMAT, ObjectStore, check_format, now_ms
+from keyaki.core.tables import TableName
+from keyaki_storage.journal import Entry, Journal, State
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class FormerTable(msgspec.Struct, frozen=True):
+    """One that was dropped or replaced. Running queries and time travel may still read it."""
+
+    name: TableName
+    until_ms: int
+
+
+class CatalogEntry(Entry, kw_only=True):
+    """Pairs of a key and its new value, where None deletes the key."""
+
+    datasets: list[tuple[DatasetName, Dataset | None]] = msgspec.field(default_factory=list)
+    tables: list[tuple[TableName, str | None]] = msgspec.field(default_factory=list)
+    routines: list[tuple[TableName, Routine | None]] = msgspec.field(default_factory=list)
+    former: list[tuple[str, FormerTable | None]] = msgspec.field(default_factory=list)
+
+
+class CatalogState(State[CatalogEntry]):
+    def __init__(self) -> None:
+        super().__init__()
+        self.datasets: dict[DatasetName, Dataset] = {}
+        self.tables: dict[TableName, str] = {}
+        self.routines: dict[TableName, Routine] = {}
+        self.former: dict[str, FormerTable] = {}
+        # The last version at which a dataset, or the set of its tables, changed.
+        self.changed: defaultdict[DatasetName, int] = defaultdict(int)
+
+    def apply(self, entry: CatalogEntry) -> None:
+        super().apply(entry)
+        _update(self.datasets, entry.datasets)
+        _update(self.tables, entry.tables)
+        _update(self.routines, entry.routines)
+        _update(self.former, entry.former)
+        self.changed.update((name, entry.version) for name, _ in entry.datasets)
+        self.changed.update((DatasetName.of(name), entry.version) for name, _ in entry.tables)
+
+    def as_entry(self) -> CatalogEntry:
+        return CatalogEntry(
+            version=self.version,
+            time_ms=self.time_ms,
+            keys=dict(self.keys),
+            datasets=[*self.datasets.items()],
+            tables=[*self.tables.items()],
+            routines=[*self.routines.items()],
+            former=[*self.former.items()],
+        )
+
+    def size(self) -> int:
+        return sum(map(len, (self.keys, self.datasets, self.tables, self.routines, self.former)))
+
+    def dataset(self, name: DatasetName) -> Dataset:
+        if name not in self.datasets:
+            raise NotFound(f"Not found: Dataset {name}")
+        return self.datasets[name]
+
+    def missing(self, kind: str, name: TableName) -> NotFound:
+        """Blames the dataset if that is missing too."""
+        self.dataset(DatasetName.of(name))
+        return NotFound(f"Not found: {kind} {name}")
+
+    def table_names(self, dataset: DatasetName) -> list[TableName]:
+        return self._names_in(dataset, self.tables)
+
+    def routine_names(self, dataset: DatasetName) -> list[TableName]:
+        return self._names_in(dataset, self.routines)
+
+    def without_tables(self, names: Iterable[TableName]) -> CatalogEntry:
+        entry = CatalogEntry()
+        for name in names:
+            entry.tables.append((name, None))
+            entry.former.append((self.tables[name], FormerTable(name, now_ms())))
+        return entry
+
+    def _names_in(self, dataset: DatasetName, names: Iterable[TableName]) -> list[TableName]:
+        self.dataset(dataset)
+        place = (dataset.project, dataset.dataset)
+        return sorted(name for name in names if (name.project, name.dataset) == place)
+
+
+class Catalog(Journal[CatalogEntry, CatalogState]):
+    def __init__(self, store: ObjectStore) -> None:
+        super().__init__(store, "catalog/", _Codec(), CatalogState)
+
+
+class _Codec:
+    checkpoint_suffix = ".checkpoint"
+
+    def encode(self, entry: CatalogEntry) -> bytes:
+        return msgspec.json.encode({"format": FORMAT, "entry": entry})
+
+    def decode(self, data: bytes) -> CatalogEntry:
+        stored = msgspec.json.decode(data)
+        check_format(stored["format"], "The catalog")
+        return msgspec.convert(stored["entry"], CatalogEntry)
+
+    def encode_checkpoint(self, entry: CatalogEntry) -> bytes:
+        return self.encode(entry)
+
+    def decode_checkpoint(self, data: bytes) -> CatalogEntry:
+        return self.decode(data)
+
+
+def _update(values: dict[K, V], changes: Iterable[tuple[K, V | None]]) -> None:
+    for key, value in changes:
+        if value is None:
+            values.pop(key, None)
+        else:
+            values[key] = value

@@ -1,0 +1,163 @@
+"""Checks a commit against its table as it is now, which may not be as its writer saw it."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from keyaki.core.catalog import Dataset
+from keyaki.core.catalog_checks import MAX_PARTITIONS, check_table
+from keyaki.core.catalog_schema import evolve, with_ingestion_time
+from keyaki.core.errors import Conflict, Duplicate, KeyakiError, Reason
+from keyaki.core.gateway import Commit, Disposition, UpdateTable
+from keyaki.core.shard_names import written_ms
+from keyaki.core.shard_writer import MAX_PARTITIONS_WRITTEN, too_many_partitions
+from keyaki.core.store import now_ms
+from keyaki.core.tables import Field, Mode, Shard, Table, TimePartitioning
+from keyaki_storage.datasets import check_etag, new_etag
+from keyaki_storage.table_state import Operation, TableEntry, TableState
+
+# Longer than the 6 hours that a job may run. Vacuum relies on no older shard being committed.
+JOB_LIFE_MS = 7 * 3600 * 1000
+
+
+def creation(commit: Commit, dataset: Dataset) -> TableEntry:
+    now = now_ms()
+    table = replace(with_ingestion_time(commit.table), created_ms=now, etag=new_etag())
+    if table.expires_ms is None and dataset.default_table_expiration_ms:
+        table = replace(table, expires_ms=now + dataset.default_table_expiration_ms)
+    spec, default = table.partitioning, dataset.default_partition_expiration_ms
+    if isinstance(spec, TimePartitioning) and spec.expiration_ms is None and default:
+        # BigQuery applies this default in place of the one for tables.
+        spec = replace(spec, expiration_ms=default)
+        table = replace(table, partitioning=spec, expires_ms=commit.table.expires_ms)
+    check_table(table)
+    _check_shards(commit, table, set())
+    return TableEntry(operation=Operation.CREATE, table=table, add=commit.add)
+
+
+def entry_for(commit: Commit, state: TableState) -> TableEntry | None:
+    """None if the commit would change nothing."""
+    current = replace(state.table, name=commit.table.name)
+    if current.view_sql is not None:
+        raise KeyakiError(f"{current.name} is a view, so it cannot be written to")
+    if commit.table.id != current.id and not commit.create_if_needed:
+        raise _conflict(current, "it was replaced")
+    if _partition_layout(commit.table) != _partition_layout(current):
+        raise _conflict(current, "its partitioning changed")
+    if commit.read_version is not None and state.rewritten > commit.read_version:
+        raise _conflict(current, "another statement changed its rows")
+    if not all(key in state.shards for key in commit.remove):
+        raise _conflict(current, "rows that this statement changes were rewritten")
+
+    truncates = commit.disposition is Disposition.TRUNCATE
+    if commit.disposition is Disposition.IF_EMPTY and _in_partition(state, commit.partition):
+        raise Duplicate(f"Already Exists: Table {current.name}")
+    remove = _in_partition(state, commit.partition) if truncates else {*commit.remove}
+    if truncates and commit.partition is None:
+        table = replace(current, fields=commit.table.fields, clustering=commit.table.clustering)
+        table = replace(with_ingestion_time(table), retired=commit.table.retired)
+        _check_shards(commit, table, set())
+    else:
+        if dropped := {field.physical for field in commit.table.fields} & {*current.retired}:
+            raise _conflict(current, f"its column {min(dropped)} was dropped")
+        table = replace(current, fields=_reconciled(commit, current.fields, commit.table.fields))
+        _check_shards(commit, table, set(state.partitions))
+
+    if table != current:
+        check_table(table)
+    elif not (commit.add or remove or truncates):
+        return None
+    rewrites = commit.read_version is not None or bool(remove)
+    operation = Operation.REWRITE if rewrites else Operation.APPEND
+    return TableEntry(
+        operation=Operation.TRUNCATE if truncates else operation,
+        table=None if table == current else replace(table, etag=new_etag()),
+        add=commit.add,
+        remove=tuple(sorted(remove)),
+    )
+
+
+def alteration(request: UpdateTable, state: TableState) -> TableEntry:
+    current, wanted = replace(state.table, name=request.table.name), request.table
+    check_etag(request.etag, current.etag, current.name)
+    if wanted.id not in ("", current.id):
+        raise _conflict(current, "it was replaced")
+    if (wanted.view_sql is None) != (current.view_sql is None):
+        raise KeyakiError(f"{current.name} cannot change between being a table and a view")
+    table = replace(wanted, id=current.id, created_ms=current.created_ms, etag=new_etag())
+    if current.view_sql is None:
+        evolved = evolve(current, with_ingestion_time(wanted).fields)
+        table = replace(table, fields=evolved.fields, retired=evolved.retired)
+    check_table(table)
+    if _partition_layout(table) != _partition_layout(current):
+        raise KeyakiError(f"The partitioning of {current.name} cannot be changed")
+    return TableEntry(operation=Operation.ALTER, table=table)
+
+
+def _reconciled(
+    commit: Commit, current: Sequence[Field], written: Sequence[Field]
+) -> tuple[Field, ...]:
+    """The fields that describe both the table's shards and the new ones."""
+    unmatched = {field.physical: field for field in written}
+    fields = []
+    for field in current:
+        other = unmatched.pop(field.physical, None)
+        if other is None:
+            fits = field.mode is not Mode.REQUIRED
+        else:
+            relaxes = (field.mode, other.mode) == (Mode.REQUIRED, Mode.NULLABLE)
+            same_shape = (field.mode is Mode.REPEATED) == (other.mode is Mode.REPEATED)
+            fits = field.kind is other.kind and same_shape and (commit.extend_schema or not relaxes)
+            members = _reconciled(commit, field.fields, other.fields) if fits else ()
+            field = replace(field, mode=other.mode if relaxes else field.mode, fields=members)
+        if not fits:
+            raise _conflict(commit.table, f"its field {field.name} changed")
+        fields.append(field)
+    for field in unmatched.values():
+        if not commit.extend_schema:
+            raise _conflict(commit.table, f"it has no field {field.name} now")
+        fields.append(replace(field, mode=Mode.NULLABLE) if field.mode is Mode.REQUIRED else field)
+    return tuple(fields)
+
+
+def _check_shards(commit: Commit, table: Table, partitions: set[str]) -> None:
+    oldest = now_ms() - JOB_LIFE_MS
+    if any((written_ms(shard.key) or 0) < oldest for shard in commit.add):
+        raise KeyakiError(
+            "The job wrote its rows too long ago to commit them", reason=Reason.TIMEOUT
+        )
+    for shard in commit.add:
+        _check_partition(shard, table, commit.partition)
+    written = {shard.partition for shard in commit.add}
+    if len(written) > MAX_PARTITIONS_WRITTEN:
+        raise too_many_partitions()
+    if len(written | partitions) > MAX_PARTITIONS:
+        message = f"A table may have at most {MAX_PARTITIONS} partitions"
+        raise KeyakiError(message, reason=Reason.QUOTA_EXCEEDED)
+
+
+def _check_partition(shard: Shard, table: Table, only: str | None) -> None:
+    if (shard.partition is None) != (table.partitioning is None):
+        raise KeyakiError(f"The rows are not partitioned as {table.name} is")
+    if only not in (None, shard.partition):
+        raise KeyakiError(f"Some rows belong to partition {shard.partition}, not to {only}")
+
+
+def _in_partition(state: TableState, partition: str | None) -> set[str]:
+    return {key for key, shard in state.shards.items() if partition in (None, shard.partition)}
+
+
+def _partition_layout(table: Table) -> object:
+    """What decides a row's partition, however its column is named now."""
+    spec = table.partitioning
+    if spec is None:
+        return None
+    column = table.field(spec.column)
+    spec = replace(spec, column=column.physical if column else spec.column)
+    return replace(spec, expiration_ms=None) if isinstance(spec, TimePartitioning) else spec
+
+
+def _conflict(table: Table, cause: str) -> Conflict:
+    return Conflict(
+        f"Could not serialize access to table {table.name} due to concurrent update: {cause}"
+    )

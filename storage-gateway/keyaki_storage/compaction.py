@@ -1,0 +1,101 @@
+"""Merges small shards, so that streaming and small writes leave a table quick to scan.
+
+A row is rewritten only into a run at least three times the size of its last one, so at most a few
+times, until the table falls quiet and the crumbs are swept together. Compaction yields: it gives up
+if DML holds the table or has changed its shards.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
+
+from prometheus_client import Counter
+
+from keyaki.core.shard_names import run_of
+from keyaki.core.shard_reader import read_shard
+from keyaki.core.shard_writer import ShardWriter
+from keyaki.core.store import ObjectStore, now_ms
+from keyaki.core.tables import Shard
+from keyaki_storage.table_log import TableLog
+from keyaki_storage.table_state import Operation, TableEntry, TableState
+
+QUIET_MS = 15_000
+
+_SMALL_ROWS = 250_000
+_SMALL_BYTES = 16 * 2**20
+_CRUMB_ROWS = 50_000
+_MIN_RUNS = 8
+_MIN_CRUMBS = 3
+_MAX_MERGED_ROWS = 750_000
+_MAX_MERGED_SHARDS = 512
+_GROWTH = 3
+
+_MERGED = Counter("keyaki_compacted_shards", "Shards that compaction merged into larger ones")
+
+Run = list[Shard]
+
+
+def compact(store: ObjectStore, log: TableLog, *, quiet: bool) -> bool:
+    """Merges one group of shards in each partition that needs it. False if there was no such."""
+    with log.lock:
+        table, shards = log.state.table, [*log.state.shards.values()]
+    groups = [*choose(shards, quiet=quiet)]
+    for group in groups:
+        if log.is_held:
+            break
+        writer = ShardWriter(store, table.write_target(), _MAX_MERGED_ROWS)
+        for shard in group:
+            for rows in read_shard(store, shard, table.fields):
+                writer.write_conformed(rows)
+        _swap(log, group, writer.finish())
+    return bool(groups)
+
+
+def is_quiet(log: TableLog) -> bool:
+    return now_ms() - log.state.modified_ms > QUIET_MS
+
+
+def choose(shards: Iterable[Shard], *, quiet: bool) -> Iterator[list[Shard]]:
+    partitions: defaultdict[str | None, dict[str, Run]] = defaultdict(dict)
+    for shard in shards:
+        partitions[shard.partition].setdefault(run_of(shard.key), []).append(shard)
+    for runs in partitions.values():
+        small = sorted(filter(_is_small, runs.values()), key=_rows)[:_MAX_MERGED_SHARDS]
+        if count := _how_many([_rows(run) for run in small], quiet):
+            # In the order of writing, which keeps a merged shard's times close together.
+            yield sorted((shard for run in small[:count] for shard in run), key=lambda s: s.key)
+
+
+def _how_many(sizes: list[int], quiet: bool) -> int:
+    """How many of the smallest runs to merge."""
+    best = 0
+    for count, (size, total) in enumerate(zip(sizes, accumulate(sizes), strict=True), 1):
+        if total > _MAX_MERGED_ROWS:
+            break
+        grows = total >= _GROWTH * size and (count >= _MIN_RUNS or total >= 2 * _SMALL_ROWS)
+        if grows or (quiet and count >= _MIN_CRUMBS and size < _CRUMB_ROWS):
+            best = count
+    return best
+
+
+def _swap(log: TableLog, old: list[Shard], new: list[Shard]) -> None:
+    entry = TableEntry(
+        operation=Operation.COMPACT, add=tuple(new), remove=tuple(shard.key for shard in old)
+    )
+
+    def propose(state: TableState) -> TableEntry | None:
+        yields = log.is_held or not all(key in state.shards for key in entry.remove)
+        return None if yields else entry
+
+    log.catch_up()
+    log.append(propose)
+    if new[0].key in log.state.shards:
+        _MERGED.inc(len(old))
+
+
+def _is_small(run: Run) -> bool:
+    return _rows(run) < _SMALL_ROWS and sum(shard.size for shard in run) < _SMALL_BYTES
+
+
+def _rows(run: Run) -> int:
+    return sum(shard.rows for shard in run)

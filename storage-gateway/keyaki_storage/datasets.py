@@ -1,0 +1,109 @@
+"""Datasets and routines, which live wholly in the catalog."""
+
+import uuid
+
+from msgspec.structs import replace
+
+from keyaki.core import gateway
+from keyaki.core.catalog import Dataset, DatasetName, Routine
+from keyaki.core.catalog_checks import check_dataset_name, check_table_name
+from keyaki.core.errors import Duplicate, KeyakiError, Reason
+from keyaki.core.store import now_ms
+from keyaki.core.tables import TableName
+from keyaki_storage.catalog import Catalog, CatalogEntry, CatalogState
+
+
+def new_etag() -> str:
+    return uuid.uuid4().hex[:16]
+
+
+def check_etag(expected: str | None, actual: str, name: object) -> None:
+    if expected not in (None, actual):
+        message = f"Precondition check failed: {name} has changed since it was read"
+        raise KeyakiError(message, reason=Reason.CONDITION_NOT_MET)
+
+
+class Datasets:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+
+    def get(self, name: DatasetName) -> Dataset:
+        return self._current().dataset(name)
+
+    def all(self, _: None) -> list[Dataset]:
+        state = self._current()
+        with self._catalog.lock:
+            return sorted(state.datasets.values(), key=lambda dataset: dataset.name)
+
+    def put(self, request: gateway.PutDataset) -> Dataset:
+        name = request.dataset.name
+        check_dataset_name(name)
+        now = now_ms()
+        dataset = replace(request.dataset, created_ms=now, modified_ms=now, etag=new_etag())
+
+        def propose(state: CatalogState) -> CatalogEntry:
+            if request.update:
+                old = state.dataset(name)
+                check_etag(request.etag, old.etag, name)
+                return CatalogEntry(datasets=[(name, replace(dataset, created_ms=old.created_ms))])
+            if name in state.datasets:
+                raise Duplicate(f"Already Exists: Dataset {name}")
+            return CatalogEntry(datasets=[(name, dataset)])
+
+        self._current()
+        self._catalog.append(propose, request.key)
+        return self._catalog.state.datasets.get(name, dataset)
+
+    def delete(self, request: gateway.DeleteDataset) -> None:
+        name = request.name
+
+        def propose(state: CatalogState) -> CatalogEntry:
+            entry = state.without_tables(state.table_names(name))
+            entry.routines = [(routine, None) for routine in state.routine_names(name)]
+            if (entry.tables or entry.routines) and not request.cascade:
+                raise KeyakiError(f"Dataset {name} is still in use", reason=Reason.RESOURCE_IN_USE)
+            entry.datasets = [(name, None)]
+            return entry
+
+        self._current()
+        self._catalog.append(propose, request.key)
+
+    def routine(self, name: TableName) -> Routine:
+        state = self._current()
+        if (routine := state.routines.get(name)) is None:
+            raise state.missing("Routine", name)
+        return routine
+
+    def routines(self, dataset: DatasetName) -> list[Routine]:
+        state = self._current()
+        with self._catalog.lock:
+            return [state.routines[name] for name in state.routine_names(dataset)]
+
+    def put_routine(self, request: gateway.PutRoutine) -> Routine:
+        name = request.routine.name
+        check_table_name(name)
+        now = now_ms()
+        routine = replace(request.routine, created_ms=now, modified_ms=now, etag=new_etag())
+
+        def propose(state: CatalogState) -> CatalogEntry:
+            state.dataset(DatasetName.of(name))
+            if name in state.routines and not request.replace:
+                raise Duplicate(f"Already Exists: Routine {name}")
+            return CatalogEntry(routines=[(name, routine)])
+
+        self._current()
+        self._catalog.append(propose, request.key)
+        return self._catalog.state.routines.get(name, routine)
+
+    def delete_routine(self, request: gateway.DeleteRoutine) -> None:
+        def propose(state: CatalogState) -> CatalogEntry:
+            if request.name not in state.routines:
+                raise state.missing("Routine", request.name)
+            return CatalogEntry(routines=[(request.name, None)])
+
+        self._current()
+        self._catalog.append(propose, request.key)
+
+    def _current(self) -> CatalogState:
+        self._catalog.catch_up()
+        return self._catalog.state

@@ -1,0 +1,145 @@
+"""The insertIds that a table has lately taken.
+
+They are stored in a hidden column of the shards that streaming writes, so they are durable exactly
+when their rows are, and a restarted or second gateway learns them from the table's log. Memory
+holds 12 bytes for each: a hash, and which commit had it. A hash that matches is checked against
+that commit's shards, so no row is ever lost to a collision.
+
+An id is kept for a minute whatever the traffic, and for up to ten while there is room.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from keyaki.core.shard_reader import read_shard
+from keyaki.core.store import now_ms
+from keyaki.core.tables import Field, Shard
+from keyaki.core.types import Kind
+from keyaki_storage.table_log import TableLog
+from keyaki_storage.table_state import Operation, TableEntry
+from keyaki_storage.warehouse import Warehouse
+
+# No column of a user's can have this name.
+INSERT_ID = Field("$insert_id", Kind.STRING)
+
+_SHORTEST_MS = 60_000
+_LONGEST_MS = 600_000
+_ROOM = 1_000_000
+_MIN_WEIGHT = 500  # Of a commit, in ids: each costs a restarted gateway two reads.
+_MAX_MERGED = 250_000
+_READ_AHEAD = 32
+
+
+@dataclass(frozen=True)
+class _Commit:
+    time_ms: int
+    shards: tuple[Shard, ...]
+
+    @property
+    def weight(self) -> int:
+        return max(_MIN_WEIGHT, sum(shard.rows for shard in self.shards))
+
+
+@dataclass(frozen=True)
+class _Hashes:
+    """Sorted hashes, and beside each the number of its commit."""
+
+    hashes: np.ndarray
+    commits: np.ndarray
+    last_commit: int
+
+    def merged(self, later: "_Hashes") -> "_Hashes":
+        hashes = np.concatenate([self.hashes, later.hashes])
+        order = np.argsort(hashes, kind="stable")
+        commits = np.concatenate([self.commits, later.commits])
+        return _Hashes(hashes[order], commits[order], later.last_commit)
+
+    def commits_with(self, hashes: np.ndarray) -> Iterator[int]:
+        starts = np.searchsorted(self.hashes, hashes)
+        for start in starts[self.hashes.take(starts, mode="clip") == hashes]:
+            end = np.searchsorted(self.hashes, self.hashes[start], side="right")
+            yield from self.commits[start:end].tolist()
+
+
+class InsertIds:
+    """For one table, and one thread at a time."""
+
+    def __init__(self, warehouse: Warehouse) -> None:
+        self.version = -1  # Of the table, up to which its commits have been learnt.
+        self._warehouse = warehouse
+        self._commits: dict[int, _Commit] = {}
+        self._count = 0
+        self._weight = 0
+        self._sorted: list[_Hashes] = []
+
+    def catch_up(self, log: TableLog) -> None:
+        with log.lock:
+            version, entries = log.state.version, log.state.entries_after(self.version)
+        if entries is None:
+            entries = [*self._read_back(log, version)][::-1]
+        streamed = [entry for entry in entries if entry.operation is Operation.STREAM]
+        for start in range(0, len(streamed), _READ_AHEAD):
+            batch = streamed[start : start + _READ_AHEAD]
+            ids = self._warehouse.each(lambda entry: self._read(entry.add), batch)
+            for entry, entry_ids in zip(batch, ids, strict=True):
+                self.learn(entry, entry_ids)
+        self.version = version
+
+    def learn(self, entry: TableEntry, ids: Sequence[str]) -> None:
+        self.version = entry.version
+        self._count += 1
+        commit = self._commits[self._count] = _Commit(entry.time_ms, entry.add)
+        self._weight += commit.weight
+        latest = _Hashes(
+            np.sort(_hash(ids)), np.full(len(ids), self._count, np.uint32), self._count
+        )
+        while self._sorted and len(self._sorted[-1].hashes) <= min(
+            2 * len(latest.hashes), _MAX_MERGED
+        ):
+            latest = self._sorted.pop().merged(latest)
+        self._sorted.append(latest)
+        self._forget(entry.time_ms)
+
+    def known(self, ids: Sequence[str]) -> set[str]:
+        """Those of `ids` that the table has taken."""
+        hashes = np.sort(_hash(ids))
+        numbers = {number for run in self._sorted for number in run.commits_with(hashes)}
+        since = now_ms() - _LONGEST_MS
+        commits = [c for c in map(self._commits.get, numbers) if c and c.time_ms >= since]
+        return {id_ for commit in commits for id_ in self._read(commit.shards)}.intersection(ids)
+
+    def _forget(self, latest_ms: int) -> None:
+        for number in range(next(iter(self._commits)), self._count):
+            if _is_kept(self._commits[number].time_ms, latest_ms, self._weight):
+                break
+            self._weight -= self._commits.pop(number).weight
+        self._sorted = [run for run in self._sorted if run.last_commit in self._commits]
+
+    def _read_back(self, log: TableLog, version: int) -> Iterator[TableEntry]:
+        """The entries that can still matter, latest first."""
+        versions = range(version, self.version, -1)
+        latest_ms = weight = 0
+        for start in range(0, len(versions), _READ_AHEAD):
+            for entry in self._warehouse.each(log.entry, versions[start : start + _READ_AHEAD]):
+                if entry is None or not _is_kept(entry.time_ms, latest_ms, weight):
+                    return
+                if entry.operation is Operation.STREAM:
+                    latest_ms = latest_ms or entry.time_ms
+                    weight += _Commit(entry.time_ms, entry.add).weight
+                    yield entry
+
+    def _read(self, shards: Sequence[Shard]) -> list[str]:
+        store = self._warehouse.store
+        batches = (rows for shard in shards for rows in read_shard(store, shard, [INSERT_ID]))
+        return [id_ for rows in batches for id_ in rows[0].to_pylist()]
+
+
+def _is_kept(time_ms: int, latest_ms: int, weight: int) -> bool:
+    is_fresh = time_ms >= latest_ms - _SHORTEST_MS
+    return time_ms >= now_ms() - _LONGEST_MS and (is_fresh or weight <= _ROOM)
+
+
+def _hash(ids: Sequence[str]) -> np.ndarray:
+    return np.fromiter(map(hash, ids), np.int64, len(ids))

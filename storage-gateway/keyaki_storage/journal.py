@@ -1,0 +1,216 @@
+"""A sequence of numbered entries in the object store, and the state that they add up to.
+
+Whoever creates the object for version N + 1 has made the next change, so a conditional PUT is all
+the locking that gateways need between them. Within one gateway, writers queue on a lock. Readers
+wait only while an entry is applied in memory, never for a write to the store.
+
+The objects are named as Delta Lake names them, which makes a table's journal its Delta log.
+"""
+
+import logging
+import math
+import threading
+import time
+from abc import ABC, abstractmethod
+from bisect import bisect_right
+from collections.abc import Callable
+from itertools import takewhile
+from typing import Generic, Protocol, TypeVar
+
+import msgspec
+
+from keyaki.core.errors import KeyakiError
+from keyaki.core.store import ObjectStore, now_ms
+
+log = logging.getLogger(__name__)
+
+_KEY_LIFE_MS = 24 * 3600 * 1000
+_ENTRIES_PER_CHECKPOINT = 100
+_NEARBY_VERSIONS = 2000
+# Far less than the time for which an entry is kept after a later one was written.
+_TRUSTED_SECONDS = 60
+
+
+class Entry(msgspec.Struct, kw_only=True, omit_defaults=True):
+    version: int = 0
+    time_ms: int = 0
+    keys: dict[str, int] = {}  # Idempotency keys, each with the time when it was applied.
+
+
+E = TypeVar("E", bound=Entry)
+
+
+class State(ABC, Generic[E]):
+    def __init__(self) -> None:
+        self.version = -1
+        self.time_ms = 0
+        self.keys: dict[str, int] = {}
+
+    def apply(self, entry: E) -> None:
+        self.version, self.time_ms = entry.version, entry.time_ms
+        self.keys.update(entry.keys)
+        oldest = self.time_ms - _KEY_LIFE_MS
+        for key in [*takewhile(lambda key: self.keys[key] < oldest, self.keys)]:
+            del self.keys[key]
+
+    @abstractmethod
+    def as_entry(self) -> E:
+        """One entry that brings an empty state to this one: a checkpoint."""
+
+    @abstractmethod
+    def size(self) -> int:
+        """The number of things in a checkpoint."""
+
+
+class Codec(Protocol[E]):
+    """Decoding raises msgspec.DecodeError for bytes that are not a whole entry."""
+
+    checkpoint_suffix: str
+
+    def encode(self, entry: E) -> bytes: ...
+    def decode(self, data: bytes) -> E: ...
+    def encode_checkpoint(self, entry: E) -> bytes: ...
+    def decode_checkpoint(self, data: bytes) -> E: ...
+
+
+class _LastCheckpoint(msgspec.Struct):
+    version: int
+    size: int
+
+
+S = TypeVar("S", bound=State)  # type: ignore[type-arg]
+
+
+class Journal(Generic[E, S]):
+    """Hold `lock` to read more than one attribute of `state`."""
+
+    def __init__(
+        self, store: ObjectStore, prefix: str, codec: Codec[E], empty: Callable[[], S]
+    ) -> None:
+        self.state = empty()
+        self.lock = threading.RLock()
+        self.writing = threading.Lock()
+        self._store, self._prefix, self._codec, self._empty = store, prefix, codec, empty
+        self._opening = threading.Lock()
+        self._checkpointed = -1
+        self._current_at = -math.inf
+
+    def catch_up(self) -> None:
+        """Applies whatever was written before this call."""
+        started = time.time()
+        if started - self._current_at > _TRUSTED_SECONDS:
+            self._open()
+        while entry := self.entry(self.state.version + 1):
+            self._apply(entry)
+        self._current_at = started
+
+    def append(self, propose: Callable[[S], E | None], key: str | None = None) -> None:
+        """Writes the entry that `propose` gives, and asks again if another gateway got in first.
+
+        Call `catch_up` before it. If this raises Unavailable the entry may yet have been written,
+        and the same `key` keeps a second call from writing it twice.
+        """
+        with self.writing:
+            while True:
+                with self.lock:
+                    entry = None if key in self.state.keys else propose(self.state)
+                    if entry is None:
+                        return
+                    entry.version = self.state.version + 1
+                    entry.time_ms = max(now_ms(), self.state.time_ms)
+                    entry.keys = {key: entry.time_ms} if key else {}
+                if self._store.create(self._key(entry.version), self._codec.encode(entry)):
+                    self._apply(entry)
+                    return
+                self.catch_up()
+
+    def entry(self, version: int) -> E | None:
+        key = self._key(version)
+        if (data := self._store.find(key)) is None:
+            return None
+        try:
+            return self._codec.decode(data)
+        except msgspec.DecodeError as error:
+            is_last = self._store.find(self._key(version + 1)) is None
+            if isinstance(error, msgspec.ValidationError) or not is_last:
+                raise KeyakiError(f"The log entry {key} is damaged: {error}") from None
+        # Only a disk that lost power and had not kept its word on a sync leaves this.
+        log.warning("Setting aside a torn last log entry", extra={"key": key})
+        self._store.put(f"{self._prefix}_torn_{version}", data)
+        self._store.delete([key])
+        return None
+
+    def as_of(self, time_ms: int) -> S | None:
+        """The state at a past time, or None if the journal does not reach back to it."""
+
+        def written(version: int) -> int:
+            entry = self.entry(version)
+            return entry.time_ms if entry else 0  # One that was trimmed.
+
+        version = self.state.version
+        if self.state.time_ms > time_ms:
+            version = bisect_right(range(version + 1), time_ms, key=written) - 1
+        state = self._restored(self._checkpoint_before(version))
+        while state.version < version and (entry := self.entry(state.version + 1)):
+            state.apply(entry)
+        return state if 0 <= state.version == version else None
+
+    def checkpoint_if_due(self) -> None:
+        due = max(_ENTRIES_PER_CHECKPOINT, self.state.size() // 10)
+        if self.state.version - self._checkpointed >= due:
+            self._checkpoint()
+
+    def trim(self, oldest: S) -> None:
+        """Deletes the history before `oldest`, a state from `as_of`."""
+        bound = self._key(oldest.version, "")
+        stale = [*takewhile(bound.__gt__, (found.key for found in self._store.list(self._prefix)))]
+        if stale:
+            self._write_checkpoint(oldest.as_entry())
+            self._checkpoint()
+            self._store.delete(stale)
+
+    def _apply(self, entry: E) -> None:
+        with self.lock:
+            if entry.version == self.state.version + 1:
+                self.state.apply(entry)
+
+    def _open(self) -> None:
+        """Skips to the last checkpoint, as the entries that lead to it may have been trimmed."""
+        with self._opening:
+            if (data := self._store.find(f"{self._prefix}_last_checkpoint")) is None:
+                return
+            self._checkpointed = msgspec.json.decode(data, type=_LastCheckpoint).version
+            if self._checkpointed > self.state.version:
+                state = self._restored(self._checkpointed)
+                with self.lock:
+                    self.state = max(self.state, state, key=lambda state: state.version)
+
+    def _restored(self, checkpoint: int | None) -> S:
+        state = self._empty()
+        if checkpoint is not None:
+            data = self._store.get(self._key(checkpoint, self._codec.checkpoint_suffix))
+            state.apply(self._codec.decode_checkpoint(data))
+        return state
+
+    def _checkpoint_before(self, version: int) -> int | None:
+        suffix, bound = self._codec.checkpoint_suffix, self._key(version + 1, "")
+        for start in dict.fromkeys([max(0, version - _NEARBY_VERSIONS), 0]):
+            keys = (found.key for found in self._store.list(self._prefix, self._key(start, "")))
+            if found := [key for key in takewhile(bound.__gt__, keys) if key.endswith(suffix)]:
+                return int(found[-1].removeprefix(self._prefix).removesuffix(suffix))
+        return None
+
+    def _checkpoint(self) -> None:
+        with self.lock:
+            entry, size = self.state.as_entry(), self.state.size()
+        self._write_checkpoint(entry)
+        pointer = msgspec.json.encode(_LastCheckpoint(entry.version, size))
+        self._store.put(f"{self._prefix}_last_checkpoint", pointer)
+        self._checkpointed = entry.version
+
+    def _write_checkpoint(self, entry: E) -> None:
+        key = self._key(entry.version, self._codec.checkpoint_suffix)
+        self._store.put(key, self._codec.encode_checkpoint(entry))
+
+    def _key(self, version: int, suffix: str = ".json") -> str:
+        return f"{self._prefix}{version:020}{suffix}"

@@ -1,0 +1,73 @@
+"""The gateway's background work. A failure is logged, and the work is tried again later."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from weakref import WeakKeyDictionary
+
+from keyaki.core.store import now_ms
+from keyaki_storage import compaction, vacuum
+from keyaki_storage.table_log import TableLog
+from keyaki_storage.warehouse import Warehouse
+
+log = logging.getLogger(__name__)
+
+_TIDY_SECONDS = 0.5
+_VACUUM_SECONDS = 3600
+_FIRST_VACUUM_SECONDS = 60
+_IDLE_SECONDS = 900
+
+
+class Maintenance:
+    def __init__(self, warehouse: Warehouse) -> None:
+        self._warehouse = warehouse
+        # The version, and whether the table was quiet, when it last had nothing to compact.
+        self._settled: WeakKeyDictionary[TableLog, tuple[int, bool]] = WeakKeyDictionary()
+
+    async def run(self) -> None:
+        await asyncio.gather(
+            _repeat(self.tidy, _TIDY_SECONDS, _TIDY_SECONDS),
+            _repeat(lambda: self.vacuum(now_ms()), _FIRST_VACUUM_SECONDS, _VACUUM_SECONDS),
+        )
+
+    def tidy(self) -> None:
+        """Compacts and checkpoints the tables that are in use."""
+        self._warehouse.catalog.checkpoint_if_due()
+        for table in self._warehouse.logs_in_use(_IDLE_SECONDS):
+            now = (table.state.version, compaction.is_quiet(table))
+            if table.is_held or self._settled.get(table) == now:
+                continue
+            self._settled[table] = now  # Also after a failure, which would only repeat.
+            with _logging_failure("Compaction", table.id):
+                table.checkpoint_if_due()
+                if compaction.compact(self._warehouse.store, table, quiet=now[1]):
+                    del self._settled[table]
+
+    def vacuum(self, time_ms: int) -> None:
+        """Visits every table, which also expires it and brings it to compaction's notice."""
+        warehouse = self._warehouse
+        warehouse.catalog.catch_up()
+        with warehouse.catalog.lock:
+            names = [*warehouse.catalog.state.tables]
+        for name in names:
+            with _logging_failure("Vacuum", str(name)):
+                if table := warehouse.find([name])[0]:
+                    vacuum.vacuum_table(warehouse.store, table, vacuum.horizon(warehouse, time_ms))
+        vacuum.vacuum_warehouse(warehouse, time_ms)
+
+
+async def _repeat(work: Callable[[], None], first_seconds: float, seconds: float) -> None:
+    await asyncio.sleep(first_seconds)
+    while True:
+        with _logging_failure("Maintenance", None):
+            await asyncio.to_thread(work)
+        await asyncio.sleep(seconds)
+
+
+@contextmanager
+def _logging_failure(work: str, table: str | None) -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        log.exception("%s failed", work, extra={"table": table})

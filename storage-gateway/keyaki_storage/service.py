@@ -1,0 +1,100 @@
+"""The gateway's process: its settings, start-up checks and routes."""
+
+import asyncio
+import logging
+import uuid
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated
+
+import msgspec
+from aiohttp import web
+from prometheus_client import Histogram
+
+from keyaki.core import gateway
+from keyaki.core.errors import KeyakiError, Unavailable
+from keyaki.core.http_network import INTERNAL, Network, Reply, Request, Route
+from keyaki.core.http_server import answer, application, listening, run_service, terminated
+from keyaki.core.settings import from_environment
+from keyaki.core.store import TEMPORARY, ObjectStore, StoreSettings, open_store
+from keyaki_storage.datasets import Datasets
+from keyaki_storage.maintenance import Maintenance
+from keyaki_storage.streaming import Streams
+from keyaki_storage.warehouse import Warehouse
+
+log = logging.getLogger(__name__)
+
+_THREADS = 64  # They mostly wait: for the store, or for their turn to commit.
+
+_CALLS = Histogram("keyaki_gateway_call_seconds", "Time taken to answer the root", ["call"])
+
+
+class GatewaySettings(StoreSettings, frozen=True):
+    time_travel_hours: Annotated[float, msgspec.Meta(ge=0, le=24 * 3650)] = 168
+
+
+def main() -> None:
+    run_service("gateway", _serve)
+
+
+def gateway_application(network: Network, warehouse: Warehouse) -> web.Application:
+    app = application(network, ready=lambda: True)
+
+    def serve(route: Route[Request, Reply], handler: Callable[[Request], Reply]) -> None:
+        """A thread runs to its end even if the caller hangs up, so a commit is never cut short."""
+        timed = _CALLS.labels(route.path.removeprefix(INTERNAL)).time()(handler)
+        answer(app, route, lambda request: asyncio.to_thread(timed, request))
+
+    datasets = Datasets(warehouse.catalog)
+    answer(app, gateway.INSERT, Streams(warehouse).insert)
+    serve(gateway.COMMIT, warehouse.commit)
+    serve(gateway.GET_SNAPSHOT, warehouse.snapshot)
+    serve(gateway.GET_VERSIONS, warehouse.versions)
+    serve(gateway.HOLD_COMPACTION, warehouse.hold_compaction)
+    serve(gateway.GET_TABLE, warehouse.table)
+    serve(gateway.LIST_TABLES, warehouse.tables)
+    serve(gateway.UPDATE_TABLE, warehouse.update)
+    serve(gateway.RENAME_TABLE, warehouse.rename)
+    serve(gateway.DELETE_TABLE, warehouse.delete)
+    serve(gateway.GET_DATASET, datasets.get)
+    serve(gateway.LIST_DATASETS, datasets.all)
+    serve(gateway.PUT_DATASET, datasets.put)
+    serve(gateway.DELETE_DATASET, datasets.delete)
+    serve(gateway.GET_ROUTINE, datasets.routine)
+    serve(gateway.LIST_ROUTINES, datasets.routines)
+    serve(gateway.PUT_ROUTINE, datasets.put_routine)
+    serve(gateway.DELETE_ROUTINE, datasets.delete_routine)
+    return app
+
+
+def check_conditional_writes(store: ObjectStore) -> None:
+    key = f"{TEMPORARY}probe-{uuid.uuid4().hex}"
+    store.create(key, b"first")
+    overwrote = store.create(key, b"second")
+    store.delete([key])
+    if overwrote:
+        raise KeyakiError(
+            f"{store.location} ignores If-None-Match: *, without which commits could be lost"
+        )
+
+
+async def _serve() -> None:
+    settings, network = from_environment(GatewaySettings), from_environment(Network)
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+    warehouse = Warehouse(open_store(settings.data), int(settings.time_travel_hours * 3_600_000))
+    await _wait_for_store(warehouse)
+    async with listening(gateway_application(network, warehouse), network):
+        maintenance = asyncio.create_task(Maintenance(warehouse).run())
+        await terminated()
+        maintenance.cancel()
+
+
+async def _wait_for_store(warehouse: Warehouse) -> None:
+    while True:
+        try:
+            await asyncio.to_thread(warehouse.catalog.catch_up)
+            await asyncio.to_thread(check_conditional_writes, warehouse.store)
+            return
+        except Unavailable as error:
+            log.warning("Waiting for the object store: %s", error)
+            await asyncio.sleep(1)

@@ -1,0 +1,76 @@
+"""What readers are told of a table: its size, its shards, and what it was at an earlier time."""
+
+from msgspec.structs import replace
+
+from keyaki.core.catalog import DatasetName, TableSummary
+from keyaki.core.errors import KeyakiError
+from keyaki.core.gateway import GetSnapshot, SnapshotChange
+from keyaki.core.store import ObjectStore, now_ms
+from keyaki.core.tables import Shard, Table, TableName
+from keyaki_storage.catalog import CatalogState
+from keyaki_storage.table_log import TableLog
+from keyaki_storage.table_state import TableState
+
+_CLOCK_SKEW_MS = 5000
+
+
+def described(name: TableName, state: TableState) -> Table:
+    return replace(state.table, name=name, modified_ms=state.modified_ms)
+
+
+def summary(store: ObjectStore, name: TableName, log: TableLog) -> TableSummary:
+    with log.lock:
+        state = log.state
+        is_view = state.table.view_sql is not None
+        return TableSummary(
+            described(name, state),
+            shards=len(state.shards),
+            partitions=len(state.partitions),
+            location=None if is_view else f"{store.location}/{log.prefix.rstrip('/')}",
+            **state.totals,
+        )
+
+
+def whole(name: TableName, state: TableState) -> SnapshotChange:
+    shards = tuple(state.shards.values())
+    return SnapshotChange(described(name, state), state.version, state.types(), shards, (), False)
+
+
+def change(request: GetSnapshot, state: TableState) -> SnapshotChange:
+    same_table = request.known_id == state.table.id
+    entries = state.entries_after(request.known_version) if same_table else None
+    if entries is None:
+        return whole(request.name, state)
+    added: dict[str, Shard] = {}
+    removed = []
+    for entry in entries:
+        removed += [key for key in entry.remove if added.pop(key, None) is None]
+        added.update((shard.key, shard) for shard in entry.add)
+    table = described(request.name, state)
+    return SnapshotChange(
+        table, state.version, state.types(), (*added.values(),), (*removed,), True
+    )
+
+
+def id_at(catalog: CatalogState, name: TableName, time_ms: int) -> str:
+    """The table that had the name then, even if it has since been dropped or replaced."""
+    since = max(time_ms, catalog.dataset(DatasetName.of(name)).created_ms)
+    for table_id, former in catalog.former.items():
+        if former.name == name and former.until_ms > since:
+            return table_id
+    if name not in catalog.tables:
+        raise catalog.missing("Table", name)
+    return catalog.tables[name]
+
+
+def state_at(name: TableName, log: TableLog, time_ms: int, window_ms: int) -> TableState:
+    now = now_ms()
+    if time_ms > now + _CLOCK_SKEW_MS:
+        problem = "it is in the future"
+    elif time_ms < now - window_ms:
+        problem = f"time travel reaches back {window_ms / 3_600_000:g} hours"
+    elif state := log.as_of(time_ms):
+        return state
+    else:
+        problem = "the table's history starts later"
+    raise KeyakiError(f"Invalid snapshot time {time_ms} for table {name}: {problem}")

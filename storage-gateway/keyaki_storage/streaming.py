@@ -1,0 +1,183 @@
+"""Streaming inserts.
+
+Requests are checked side by side, and then queue for their table. Whatever has queued while one
+commit was written goes into the next, as one shard for each partition. A request is answered after
+its commit, so its rows are durable and in the next snapshot, and queries have no second place to
+look.
+"""
+
+import asyncio
+from collections import defaultdict
+from contextlib import suppress
+
+import pyarrow as pa
+from cachetools import TTLCache
+from msgspec.structs import replace
+from prometheus_client import Counter, Gauge
+
+from keyaki.core.errors import Conflict, Duplicate, KeyakiError, Reason
+from keyaki.core.gateway import Commit, Disposition, Insert, RowErrors
+from keyaki.core.shard_partitions import check_partition, split_decorator
+from keyaki.core.shard_writer import ShardWriter
+from keyaki.core.tables import Shard, Table, TableName, new_table_id
+from keyaki_storage import commits, insert_rows, snapshots
+from keyaki_storage.insert_ids import INSERT_ID, InsertIds
+from keyaki_storage.insert_rows import Batch
+from keyaki_storage.table_state import Operation, TableEntry, TableState
+from keyaki_storage.warehouse import Warehouse
+
+MAX_WAITING_BYTES = 64 * 2**20
+
+_PARSERS = 2  # A parsed request takes some ten times its size, and parsing holds the GIL anyway.
+_TRIES = 5
+_IDLE_SECONDS = 900
+
+_ROWS = Counter("keyaki_streamed_rows", "Rows of insertAll requests", ["outcome"])
+_WAITING = Gauge("keyaki_streaming_waiting_bytes", "Size of the insertAll requests under way")
+
+
+class Streams:
+    def __init__(self, warehouse: Warehouse) -> None:
+        self._warehouse = warehouse
+        self._streams: TTLCache[str, _Stream] = TTLCache(100_000, _IDLE_SECONDS)
+        self._parsers = asyncio.Semaphore(_PARSERS)
+        self._waiting_bytes = 0
+
+    async def insert(self, request: Insert) -> list[RowErrors]:
+        if self._waiting_bytes > MAX_WAITING_BYTES:
+            message = "Too many rows are waiting to be stored. Try again shortly"
+            raise KeyakiError(message, reason=Reason.RATE_LIMIT_EXCEEDED)
+        self._count_waiting(len(request.body))
+        task = asyncio.create_task(self._insert(request))
+        task.add_done_callback(lambda _: self._count_waiting(-len(request.body)))
+        # Rows that are queued stay counted, even if their client hangs up.
+        return await asyncio.shield(task)
+
+    async def _insert(self, request: Insert) -> list[RowErrors]:
+        for _ in range(_TRIES - 1):
+            with suppress(Conflict):  # The schema changed under the rows.
+                return await self._store(request)
+        return await self._store(request)
+
+    async def _store(self, request: Insert) -> list[RowErrors]:
+        async with self._parsers:
+            batch, errors = await asyncio.to_thread(self._check, request)
+        if batch.ids:
+            stream = self._streams.get(batch.table.id) or _Stream(self._warehouse, batch.table.id)
+            self._streams[batch.table.id] = stream
+            await stream.store(batch)
+        _ROWS.labels("refused").inc(len(errors))
+        return errors
+
+    def _check(self, request: Insert) -> tuple[Batch, list[RowErrors]]:
+        name, partition = split_decorator(request.name)
+        table = self._table(name)
+        body = insert_rows.parse(request, table)
+        if body.template_suffix:
+            table = self._from_template(table, body.template_suffix)
+        if partition is not None:
+            check_partition(table, partition)
+        return insert_rows.to_batch(request, body, table, partition)
+
+    def _table(self, name: TableName) -> Table:
+        table = snapshots.described(name, self._warehouse.open(name).state)
+        if table.view_sql is not None:
+            raise KeyakiError(f"{name} is a view, so rows cannot be added to it")
+        if not table.fields:
+            raise KeyakiError(f"The destination table {name} has no schema")
+        return table
+
+    def _from_template(self, template: Table, suffix: str) -> Table:
+        name = replace(template.name, table=template.name.table + suffix)
+        table = replace(template, name=name, id=new_table_id(), expires_ms=None)
+        with suppress(Duplicate):
+            self._warehouse.commit(Commit(table=table, disposition=Disposition.CREATE))
+        return self._table(name)
+
+    def _count_waiting(self, change: int) -> None:
+        self._waiting_bytes += change
+        _WAITING.set(self._waiting_bytes)
+
+
+class _Stream:
+    """One table's queue. At most one thread writes for it at a time."""
+
+    def __init__(self, warehouse: Warehouse, table_id: str) -> None:
+        self._warehouse = warehouse
+        self._table_id = table_id
+        self._ids = InsertIds(warehouse)
+        self._queue: list[tuple[Batch, asyncio.Future[None]]] = []
+        self._writer: asyncio.Task[None] | None = None
+
+    async def store(self, batch: Batch) -> None:
+        stored = asyncio.get_running_loop().create_future()
+        self._queue.append((batch, stored))
+        if self._writer is None or self._writer.done():
+            self._writer = asyncio.create_task(self._write_queue())
+        await stored
+
+    async def _write_queue(self) -> None:
+        while self._queue:
+            groups = defaultdict(list)
+            for batch, stored in self._queue:
+                groups[batch.table.etag, batch.partition].append((batch, stored))
+            self._queue = []
+            for group in groups.values():
+                await self._write_group(group)
+
+    async def _write_group(self, group: list[tuple[Batch, asyncio.Future[None]]]) -> None:
+        try:
+            await asyncio.to_thread(self._write, [batch for batch, _ in group])
+        except Exception as error:
+            for _, stored in group:
+                stored.set_exception(error)
+        else:
+            for _, stored in group:
+                stored.set_result(None)
+
+    def _write(self, batches: list[Batch]) -> None:
+        log = self._warehouse.log(self._table_id)
+        if log.state.version < 0:
+            log.catch_up()
+        self._ids.catch_up(log)
+        rows, ids = self._new_rows(batches)
+        if not ids:
+            return
+        commit = Commit(table=batches[0].table, add=self._write_shards(batches[0], rows, ids))
+        entry = TableEntry(operation=Operation.STREAM, add=commit.add)
+
+        def propose(state: TableState) -> TableEntry:
+            commits.entry_for(commit, state)
+            if state.version != self._ids.version:
+                self._ids.catch_up(log)
+                if self._ids.known(ids):
+                    raise Conflict("Another gateway is storing the same rows")
+            return entry
+
+        log.append(propose)
+        self._ids.learn(entry, ids)
+        _ROWS.labels("stored").inc(len(ids))
+
+    def _new_rows(self, batches: list[Batch]) -> tuple[pa.Table, list[str]]:
+        rows = pa.concat_tables([batch.rows for batch in batches]).combine_chunks()
+        ids = [id_ for batch in batches for id_ in batch.ids]
+        known = self._ids.known(ids)
+        if not known and len(set(ids)) == len(ids):
+            return rows, ids
+        first: dict[str, int] = {}
+        for index, id_ in enumerate(ids):
+            if id_ not in known:
+                first.setdefault(id_, index)
+        _ROWS.labels("duplicate").inc(len(ids) - len(first))
+        return rows.take(pa.array(first.values(), pa.int64())), [*first]
+
+    def _write_shards(self, like: Batch, rows: pa.Table, ids: list[str]) -> tuple[Shard, ...]:
+        target = like.table.write_target(like.partition)
+        writer = ShardWriter(
+            self._warehouse.store, replace(target, fields=(*target.fields, INSERT_ID))
+        )
+        writer.write_conformed(rows.append_column(INSERT_ID.name, pa.array(ids, pa.string())))
+        shards = writer.finish()
+        for shard in shards:
+            del shard.columns[INSERT_ID.name]
+        return tuple(shards)

@@ -1,0 +1,80 @@
+"""Deletes what nothing can read any more.
+
+The horizon is the oldest time whose snapshot a running query may hold: the time-travel window and
+then a job's life ago. A shard that was written a job's life before the horizon, and was not live at
+it, is in no later snapshot, since a shard that old is refused by any commit. That one rule covers
+shards that were replaced and those that a failed attempt left behind.
+"""
+
+import re
+
+from prometheus_client import Counter
+
+from keyaki.core.shard_names import written_ms
+from keyaki.core.store import TEMPORARY, ObjectStore, StoredObject
+from keyaki.core.tables import TABLES
+from keyaki_storage.catalog import CatalogEntry, CatalogState
+from keyaki_storage.commits import JOB_LIFE_MS
+from keyaki_storage.table_log import TableLog
+from keyaki_storage.warehouse import Warehouse
+
+_TEMPORARY_LIFE_MS = 24 * 3600 * 1000
+_TABLE_FOLDER = re.compile(f"{TABLES}([0-9a-f]{{32}})/")
+
+_DELETED = Counter("keyaki_vacuumed_objects", "Shards and other objects that vacuum deleted")
+
+
+def horizon(warehouse: Warehouse, now_ms: int) -> int:
+    return now_ms - warehouse.time_travel_ms - JOB_LIFE_MS
+
+
+def vacuum_table(store: ObjectStore, log: TableLog, horizon_ms: int) -> None:
+    oldest = log.as_of(horizon_ms)
+    if oldest is None:
+        return
+    log.trim(oldest)
+    dead = []
+    for found in store.list(log.prefix):
+        written = written_ms(found.key)
+        if written is None or written >= horizon_ms - JOB_LIFE_MS:
+            break
+        if found.key not in oldest.shards and found.key not in log.state.shards:
+            dead.append(found.key)
+    _delete(store, dead)
+
+
+def vacuum_warehouse(warehouse: Warehouse, now_ms: int) -> None:
+    """Deletes old catalog entries, scratch objects, and the folders of tables that have no name."""
+    store, catalog = warehouse.store, warehouse.catalog
+    horizon_ms = horizon(warehouse, now_ms)
+
+    def forget(state: CatalogState) -> CatalogEntry | None:
+        gone = [id_ for id_, former in state.former.items() if former.until_ms < horizon_ms]
+        return CatalogEntry(former=[(id_, None) for id_ in gone]) if gone else None
+
+    folders = [match for key in store.folders(TABLES) if (match := _TABLE_FOLDER.fullmatch(key))]
+    catalog.catch_up()
+    if catalog.state.version < 0:
+        return  # With its catalog lost, every table would look abandoned.
+    catalog.append(forget)
+    if oldest := catalog.as_of(horizon_ms):
+        catalog.trim(oldest)
+    with catalog.lock:
+        known = {*catalog.state.tables.values(), *catalog.state.former}
+    for folder in folders:
+        if folder[1] not in known:
+            objects = [*store.list(folder[0])]
+            if all(_touched_ms(found) < now_ms - JOB_LIFE_MS for found in objects):
+                _delete(store, [found.key for found in objects])
+    expired_ms = now_ms - _TEMPORARY_LIFE_MS
+    _delete(store, [found.key for found in store.list(TEMPORARY) if found.modified_ms < expired_ms])
+
+
+def _touched_ms(found: StoredObject) -> int:
+    """A folder store's copy is a hard link, which keeps the time of its source."""
+    return written_ms(found.key) or found.modified_ms
+
+
+def _delete(store: ObjectStore, keys: list[str]) -> None:
+    store.delete(keys)
+    _DELETED.inc(len(keys))

@@ -1,0 +1,211 @@
+"""Tables by name: reading them, creating them and committing to them.
+
+Every method blocks, and first looks in the store for what other gateways have written. A commit
+that races the drop or replacement of its table counts as having come just before it.
+"""
+
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from keyaki.core import gateway
+from keyaki.core.catalog import DatasetName, TableSummary
+from keyaki.core.catalog_checks import check_table_name
+from keyaki.core.errors import Conflict, Duplicate, KeyakiError
+from keyaki.core.gateway import Commit, Disposition, SnapshotChange
+from keyaki.core.shard_names import fresh_shard_keys
+from keyaki.core.store import ObjectStore, now_ms
+from keyaki.core.tables import Shard, Table, TableName
+from keyaki_storage import commits, snapshots
+from keyaki_storage.catalog import Catalog, CatalogEntry, CatalogState
+from keyaki_storage.table_log import TableLog
+from keyaki_storage.table_state import TableState
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_PARALLEL_REQUESTS = 16
+
+
+class Warehouse:
+    def __init__(self, store: ObjectStore, time_travel_ms: int) -> None:
+        self.store = store
+        self.time_travel_ms = time_travel_ms
+        self.catalog = Catalog(store)
+        self._logs: dict[str, TableLog] = {}
+        self._logs_lock = threading.Lock()
+        self._requests = ThreadPoolExecutor(_PARALLEL_REQUESTS, "store")
+        self._is_remote = store.local_path("") is None
+
+    def find(self, names: Sequence[TableName]) -> list[TableLog | None]:
+        """Each name's log, up to date and without what has expired."""
+        # Names seldom move, so their logs are read in the same round trip as the catalog.
+        guessed = {self.log(id_) for id_ in map(self.catalog.state.tables.get, names) if id_}
+        self.each(lambda journal: journal.catch_up(), [self.catalog, *guessed])
+        logs = [self.log(id_) if id_ else None for id_ in map(self.catalog.state.tables.get, names)]
+        self.each(TableLog.catch_up, {log for log in logs if log} - guessed)
+        return [log and self._unexpired(name, log) for name, log in zip(names, logs, strict=True)]
+
+    def open(self, name: TableName) -> TableLog:
+        [log] = self.find([name])
+        if log is None:
+            raise self.catalog.state.missing("Table", name)
+        return log
+
+    def log(self, table_id: str) -> TableLog:
+        with self._logs_lock:
+            if table_id not in self._logs:
+                self._logs[table_id] = TableLog(self.store, table_id)
+            log = self._logs[table_id]
+            log.used_at = time.monotonic()
+            return log
+
+    def logs_in_use(self, idle_seconds: float) -> list[TableLog]:
+        """The logs of live tables that are in memory, after forgetting the idle ones."""
+        with self.catalog.lock:
+            live = set(self.catalog.state.tables.values())
+        with self._logs_lock:
+            since = time.monotonic() - idle_seconds
+            self._logs = {id_: log for id_, log in self._logs.items() if log.used_at > since}
+            return [log for log in self._logs.values() if log.id in live and log.state.version >= 0]
+
+    def each(self, request: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """Calls `request` on every item: at once if the store is remote, else one by one."""
+        return [*(self._requests.map(request, items) if self._is_remote else map(request, items))]
+
+    def table(self, name: TableName) -> TableSummary:
+        return snapshots.summary(self.store, name, self.open(name))
+
+    def tables(self, dataset: DatasetName) -> list[TableSummary]:
+        self.catalog.catch_up()
+        with self.catalog.lock:
+            names = self.catalog.state.table_names(dataset)
+        found = zip(names, self.find(names), strict=True)
+        return [snapshots.summary(self.store, name, log) for name, log in found if log]
+
+    def snapshot(self, request: gateway.GetSnapshot) -> SnapshotChange:
+        if request.as_of_ms is not None:
+            return snapshots.whole(request.name, self._as_of(request.name, request.as_of_ms))
+        log = self.open(request.name)
+        with log.lock:
+            return snapshots.change(request, log.state)
+
+    def versions(self, request: gateway.GetVersions) -> list[str | None]:
+        logs = self.find(request.tables)
+        catalog = self.catalog.state
+        return [
+            *(log and log.state.table.stamp(log.state.version) for log in logs),
+            *(routine and routine.etag for routine in map(catalog.routines.get, request.routines)),
+            *(str(catalog.changed[d]) if d in catalog.datasets else None for d in request.datasets),
+        ]
+
+    def commit(self, commit: Commit) -> Table:
+        name = commit.table.name
+        [log] = self.find([name])
+        if commit.key in self.catalog.state.keys:
+            return commit.table if log is None else snapshots.described(name, log.state)
+        if log is None or commit.disposition in (Disposition.CREATE, Disposition.REPLACE):
+            try:
+                return self._create(commit)
+            except Duplicate:
+                if commit.disposition is Disposition.CREATE:
+                    raise
+                log = self.open(name)  # Another job has just created it.
+        if commit.key not in log.state.keys:
+            commit = replace(commit, add=self._copied_in(commit.add, log))
+            log.append(lambda state: commits.entry_for(commit, state), commit.key)
+        return snapshots.described(name, log.state)
+
+    def update(self, request: gateway.UpdateTable) -> Table:
+        log = self.open(request.table.name)
+        log.append(lambda state: commits.alteration(request, state), request.key)
+        return snapshots.described(request.table.name, log.state)
+
+    def rename(self, request: gateway.RenameTable) -> None:
+        def propose(catalog: CatalogState) -> CatalogEntry:
+            if request.name not in catalog.tables:
+                raise catalog.missing("Table", request.name)
+            catalog.dataset(DatasetName.of(request.new_name))
+            if request.new_name in catalog.tables:
+                raise Duplicate(f"Already Exists: Table {request.new_name}")
+            table_id = catalog.tables[request.name]
+            return CatalogEntry(tables=[(request.name, None), (request.new_name, table_id)])
+
+        check_table_name(request.new_name)
+        self.find([request.name, request.new_name])
+        self.catalog.append(propose, request.key)
+
+    def delete(self, request: gateway.DeleteTable) -> None:
+        def propose(catalog: CatalogState) -> CatalogEntry:
+            if request.name not in catalog.tables:
+                raise catalog.missing("Table", request.name)
+            return catalog.without_tables([request.name])
+
+        self.catalog.catch_up()  # A table whose log is damaged can still be dropped.
+        self.catalog.append(propose, request.key)
+
+    def hold_compaction(self, request: gateway.HoldCompaction) -> None:
+        self.open(request.name).hold(request.holder, request.seconds)
+
+    def _create(self, commit: Commit) -> Table:
+        name = commit.table.name
+
+        def propose(catalog: CatalogState) -> CatalogEntry:
+            catalog.dataset(DatasetName.of(name))
+            if name in catalog.tables and commit.disposition is not Disposition.REPLACE:
+                raise Duplicate(f"Already Exists: Table {name}")
+            entry = catalog.without_tables([name] if name in catalog.tables else [])
+            entry.tables = [(name, log.id)]
+            return entry
+
+        creates = commit.disposition in (Disposition.CREATE, Disposition.REPLACE)
+        if not (creates or commit.create_if_needed):
+            raise self.catalog.state.missing("Table", name)
+        log = self.log(uuid.UUID(commit.table.id).hex)
+        with self.catalog.lock:
+            propose(self.catalog.state)
+            dataset = self.catalog.state.dataset(DatasetName.of(name))
+        log.catch_up()
+        if log.state.version < 0:
+            moved = replace(commit, add=self._copied_in(commit.add, log))
+            log.append(lambda _: commits.creation(moved, dataset), commit.key)
+        elif commit.key not in log.state.keys:
+            raise Conflict(f"Table {name} was dropped or renamed while this job wrote to it")
+        self.catalog.append(propose, commit.key)
+        return snapshots.described(name, log.state)
+
+    def _copied_in(self, shards: tuple[Shard, ...], log: TableLog) -> tuple[Shard, ...]:
+        """A table's shards are all in its own folder, so that no two tables share one."""
+
+        def copy(shard: Shard) -> Shard:
+            key = next(fresh_shard_keys(log.prefix))
+            self.store.copy(shard.key, key)
+            return replace(shard, key=key)
+
+        is_home = all(shard.key.startswith(log.prefix) for shard in shards)
+        return shards if is_home else tuple(self.each(copy, shards))
+
+    def _unexpired(self, name: TableName, log: TableLog) -> TableLog | None:
+        def drop(catalog: CatalogState) -> CatalogEntry | None:
+            return catalog.without_tables([name]) if catalog.tables.get(name) == log.id else None
+
+        if log.state.version < 0:
+            raise KeyakiError(f"The log of table {name} is missing from {log.prefix}")
+        expires_ms = log.state.table.expires_ms
+        if expires_ms is not None and expires_ms <= now_ms():
+            self.catalog.append(drop)
+            return None
+        log.expire_partitions()
+        return log
+
+    def _as_of(self, name: TableName, time_ms: int) -> TableState:
+        self.find([name])
+        with self.catalog.lock:
+            log = self.log(snapshots.id_at(self.catalog.state, name, time_ms))
+        log.catch_up()
+        return snapshots.state_at(name, log, time_ms, self.time_travel_ms)
