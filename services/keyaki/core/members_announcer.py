@@ -52,7 +52,7 @@ class Announcer:
         log.info("Draining")
         with suppress(TimeoutError):
             async with asyncio.timeout(self._settings.drain_seconds):
-                while await self._is_needed():
+                while await self._is_needed():  # noqa: ASYNC110 (each turn is a heartbeat)
                     await asyncio.sleep(_EAGER_SECONDS)
         await self._beat(leaving=True)
 

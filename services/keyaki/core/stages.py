@@ -17,6 +17,9 @@ ROW_NUMBER = "$row"
 # The relation over which a mixer runs `Gather.merge_sql` and `Gather.final_sql`.
 GATHERED = "gathered"
 
+# A `Piece.partition` that has the schema of its task's output and nothing else.
+NO_ROWS = -1
+
 
 class ScanColumn(msgspec.Struct, frozen=True):
     alias: str

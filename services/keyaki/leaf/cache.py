@@ -39,7 +39,7 @@ class Need(NamedTuple):
 
 class Cache:
     def __init__(self, folder: Path, size: int, address: str) -> None:
-        self.size = size
+        self.size = int(size)
         self.used = 0
         self._folder = folder
         self._address = address

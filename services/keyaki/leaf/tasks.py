@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 
 from keyaki.core.concurrency import all_or_none
 from keyaki.core.dispatch import Dispatch, Outcome, Release
-from keyaki.core.stages import Gather, Hold, Piece, Task, TaskReport
+from keyaki.core.stages import NO_ROWS, Gather, Hold, Piece, Task, TaskReport
 from keyaki.leaf.shards import Shards
 from keyaki.leaf.shuffle import Shuffle
 from keyaki.slot.blocks import Block, Rows
@@ -109,7 +109,8 @@ class _Share:
 
     def _keep(self, task: Task, output: Block, done: Done) -> None:
         if isinstance(self._stage.output, Hold):
-            partitions = [Rows(output, partition.extents) for partition in done.partitions]
+            partitions = {i: Rows(output, part.extents) for i, part in enumerate(done.partitions)}
+            partitions[NO_ROWS] = Rows(output, [(0, done.schema_size)])
             self._guest.held.setdefault(self._stage.id, {})[task.index] = partitions
             return
         # It stays charged until the stage ends, and stands for the copy that is sent up.

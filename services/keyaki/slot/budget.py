@@ -32,7 +32,7 @@ class Budget(NamedTuple):
                 f"{total // _MB} MB of memory is too little for {slots} slot(s). "
                 f"Allow at least {384 + 128 * (slots - 1)} MB, or use fewer slots"
             )
-        return Budget(total, slots, slot, min(spare_slot, slot), hold)
+        return Budget(int(total), slots, slot, min(spare_slot, slot), hold)
 
 
 def operator_memory(slot: int) -> int:

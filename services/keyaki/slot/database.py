@@ -33,6 +33,15 @@ _SETTINGS = {
 # DuckDB's kinds of error that a user's values can cause. Any other is a fault of ours or of DuckDB.
 _VALUE_ERRORS = ("Invalid Input", "Conversion", "Out of Range", "Divide by Zero", "Decimal")
 _ERROR = re.compile(r"(?:([A-Za-z ]+) Error: )?(.*?)(?:\n\nLINE \d+:.*)?", re.DOTALL)
+# What DuckDB puts around a Python function's message, and advice that only its own users can take.
+_NOISE = re.compile(
+    r"^Python exception occurred while executing the UDF: \w+: |\n\nAt:\n.*|\. Use TRY\(.*",
+    re.DOTALL,
+)
+_STARVED = re.compile(
+    r"(?!Invalid Input|Conversion).*bad[ _]alloc|Invalid Input Error: Python .* UDF: \w*MemoryError"
+)
+_UNKNOWN_ZONE = re.compile(r"Unknown TimeZone '(.*)'")
 _UNREADABLE_SHARD = re.compile(r"TProtocolException|ZSTD Decompression|magic bytes|Parquet file")
 
 
@@ -49,6 +58,7 @@ def connect(config: SlotConfig) -> duckdb.DuckDBPyConnection:
         SET enable_geoparquet_conversion = false;
         SET allowed_directories = [{folders}];
         SET enable_external_access = false;
+        SET allowed_configs = ['arrow_output_version'];
         SET lock_configuration = true;
     """)
     return connection
@@ -60,20 +70,20 @@ def diagnose(error: Exception, config: SlotConfig) -> Failed:
     parts = _ERROR.fullmatch(str(error))
     assert parts is not None
     kind, message = parts.groups()
-    is_from_duckdb = isinstance(error, duckdb.Error)
+    # Once rows are streaming, DuckDB's errors come through Arrow as OSError.
+    is_from_duckdb = isinstance(error, duckdb.Error | OSError)
 
-    starved = isinstance(error, MemoryError) or (
-        kind != "Invalid Input" and ("bad alloc" in message or "bad_alloc" in message)
-    )
+    starved = isinstance(error, MemoryError) or bool(_STARVED.match(str(error)))
     if starved or kind == "Out of Memory":
         overflow = Overflow(f"a task needed more than its slot's {config.memory >> 20} MB")
         return Failed(overflow.failure(), spent=starved, starved=starved)
     if is_from_duckdb and (kind == "IO" or _UNREADABLE_SHARD.search(message)):
         return Failed(Unavailable(f"A shard could not be read: {message}").failure())
     if is_from_duckdb and kind in _VALUE_ERRORS:
-        return Failed(QueryError(message).failure())
+        return Failed(QueryError(_NOISE.sub("", message)).failure())
+    if zone := _UNKNOWN_ZONE.match(message):
+        return Failed(QueryError(f"Invalid time zone: {zone[1]}").failure())
 
     log.error("A task failed unexpectedly", exc_info=error)
     failure = QueryError(f"Internal error in Keyaki: {kind or type(error).__name__}: {message}")
-    spent = isinstance(error, duckdb.InternalException | duckdb.FatalException)
-    return Failed(failure.failure(), spent=spent)
+    return Failed(failure.failure(), spent=kind in ("INTERNAL", "FATAL"))

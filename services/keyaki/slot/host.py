@@ -36,7 +36,8 @@ class Guest:
 
     breaker: Breaker = field(default_factory=Breaker)
     running: int = 0
-    held: dict[int, dict[int, list[Rows]]] = field(default_factory=dict)  # By stage, then task.
+    # By stage, task and partition.
+    held: dict[int, dict[int, dict[int, Rows]]] = field(default_factory=dict)
 
 
 class Host:

@@ -75,6 +75,7 @@ class Done(msgspec.Struct, tag=True):
     bytes: int = 0
     size: int = 0  # Of the output block.
     partitions: list[Partition] = []
+    schema_size: int = 0  # The block begins with its schema.
     shards: list[Shard] = []
     run_ms: float = 0
     cpu_ms: float = 0

@@ -32,7 +32,8 @@ def write_block(
     os.lseek(descriptor, 0, os.SEEK_SET)
     with pa.BufferedOutputStream(pa.OSFile(os.dup(descriptor), "w"), _BUFFER_BYTES) as sink:
         writer = pa.ipc.new_stream(sink, schema)
-        end = schema.serialize().size  # The writer holds the schema back until the first batch.
+        # The writer holds the schema back until the first batch.
+        end = schema_size = schema.serialize().size
         partitions = [Partition([(0, end)]) for _ in range(count)]
         for batch in batches:
             size = end + batch.get_total_buffer_size()
@@ -50,7 +51,7 @@ def write_block(
     if count == 1:
         partitions[0].extents = [(0, size)]
     rows, written = sum(p.rows for p in partitions), sum(p.bytes for p in partitions)
-    return Done(rows, written, size, partitions)
+    return Done(rows, written, size, partitions, schema_size)
 
 
 def _split(batch: pa.RecordBatch, count: int) -> Iterator[tuple[int, pa.RecordBatch]]:

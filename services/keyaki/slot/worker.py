@@ -13,7 +13,6 @@ import socket
 import sys
 import threading
 import time
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property
@@ -28,7 +27,7 @@ import pyarrow as pa
 
 from keyaki.core import logs
 from keyaki.core.errors import KeyakiError, Reason
-from keyaki.core.stages import Write
+from keyaki.core.stages import Hold, Write
 from keyaki.core.store import ObjectStore, open_store
 from keyaki.core.tables import Shard
 from keyaki.slot import database, orders
@@ -55,6 +54,7 @@ class Worker:
         self._idle.set()
         self._cancelled = False
         self._granted = 0
+        self._arrow_version: str | None = None
 
     def serve(self) -> None:
         threading.Thread(target=self._listen, daemon=True).start()
@@ -122,7 +122,9 @@ class Worker:
         for name, frames in order.relations.items():
             self._connection.register(name, read_frames(frames, buffers))
             cleanup.callback(self._forget, name)
-        result = self._connection.execute(with_scans(order.sql, order.scans))
+        # A relation streams, where `execute` would first gather the whole result.
+        result = self._connection.sql(with_scans(order.sql, order.scans))
+        self._choose_format(result, order)
         reader = result.to_arrow_reader(_SMALL_BATCH_ROWS if order.small_batches else _BATCH_ROWS)
         cleanup.callback(reader.close)
         batches = self._until_cancelled(reader)
@@ -131,7 +133,16 @@ class Worker:
         self._granted = order.granted
         return write_block(reader.schema, batches, order.output, blocks[0], self._reserve)
 
+    def _choose_format(self, result: duckdb.DuckDBPyRelation, order: Order) -> None:
+        """Arrow 1.5 halves most decimals, but makes BLOBs into views, which do not split well."""
+        is_compact = isinstance(order.output, Hold) and "BLOB" not in str(result.types)
+        if (version := "1.5" if is_compact else "1.0") != self._arrow_version:
+            self._arrow_version = None  # An interrupt may leave it at either.
+            self._connection.execute(f"SET arrow_output_version = '{version}'")
+            self._arrow_version = version
+
     def _forget(self, name: str) -> None:
+        """A cancellation interrupts this too, and the name would keep its blocks alive."""
         while True:
             with suppress(duckdb.InterruptException):
                 self._connection.unregister(name)
@@ -199,8 +210,6 @@ class _WithoutPandas(MetaPathFinder):
 
 def main() -> None:
     sys.meta_path.insert(0, _WithoutPandas())
-    # The other way to get Arrow from DuckDB saves a copy, but plans each statement twice.
-    warnings.filterwarnings("ignore", "Arrow output on a DB-API result")
     logs.configure("slot")
     # Signals to the whole group are for the parent, which lets running tasks finish.
     signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -1,0 +1,67 @@
+import asyncio
+
+import pytest
+
+from keyaki.core.errors import KeyakiError
+from keyaki.core.members import mixers_needed
+from keyaki.root.tree.admission import Lane
+from keyaki.root.tree.shape import shape_tree
+from keyaki.slot.budget import Budget
+
+
+async def run_all(lane, entrants, cancel=None):
+    """For each entrant in order of admission, its name and those that were running before it."""
+    running, seen = set(), []
+
+    async def enter(name):
+        async with lane.admit(name[0], alone=name.endswith("!")):
+            seen.append((name, set(running)))
+            running.add(name)
+            await asyncio.sleep(0.01)
+            running.remove(name)
+
+    tasks = {name: asyncio.create_task(enter(name)) for name in entrants}
+    await asyncio.sleep(0)
+    if cancel:
+        tasks[cancel].cancel()
+    await asyncio.wait(tasks.values())
+    return seen
+
+
+async def test_owners_take_turns():
+    seen = await run_all(Lane(lambda: 1), ["a1", "a2", "a3", "a4", "a5", "b1", "b2"])
+    assert [name for name, _ in seen] == ["a1", "a2", "a3", "b1", "a4", "b2", "a5"]
+    assert not any(others for _, others in seen)
+
+
+async def test_an_attempt_that_runs_alone_is_neither_joined_nor_overtaken():
+    seen = await run_all(Lane(lambda: 3), ["a", "b!", "c", "d"])
+    assert seen == [("a", set()), ("b!", set()), ("c", set()), ("d", {"c"})]
+
+
+async def test_a_cancelled_waiter_gives_up_its_turn():
+    seen = await run_all(Lane(lambda: 2), ["a", "b!", "c"], cancel="b!")
+    assert seen == [("a", set()), ("c", {"a"})]
+
+
+@pytest.mark.parametrize(
+    ("leaves", "levels"), [(1, 1), (8, 1), (9, 2), (64, 2), (65, 3), (1000, 4)]
+)
+def test_the_tree_deepens_past_the_fan_in(leaves, levels):
+    def mixers(branch):
+        below = [mixer for child in branch.children for mixer in mixers(child)]
+        return [branch, *below] if branch.children else []
+
+    addresses = [f"leaf {i}" for i in range(leaves)]
+    top = shape_tree(addresses, [f"mixer {i}" for i in range(mixers_needed(leaves, 8))], 8)
+    assert top.leaves == set(addresses)
+    assert top.mixer_levels == levels
+    assert max(len(mixer.children) for mixer in mixers(top)) <= 8
+    assert len({mixer.address for mixer in mixers(top)}) == len(mixers(top))
+
+
+@pytest.mark.parametrize("slots", [1, 2, 8, 64])
+def test_the_memory_that_an_error_asks_for_is_enough(slots):
+    with pytest.raises(KeyakiError, match=f"at least {256 + 128 * slots} MB"):
+        Budget.divide(2**28, slots)
+    assert Budget.divide((256 + 128 * slots) * 2**20, slots).slots == slots

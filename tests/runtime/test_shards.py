@@ -1,0 +1,187 @@
+"""What a leaf fetches for a scan, and what DuckDB then reads from its cache."""
+
+import asyncio
+import io
+import random
+from decimal import Decimal
+
+import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from keyaki.core.errors import Overflow, Unavailable
+from keyaki.core.stages import ROW_NUMBER, SHARD_KEY, ScanColumn, ScanInput, TaskReport
+from keyaki.core.store_folder import FolderStore
+from keyaki.core.tables import Shard
+from keyaki.core.types import FLOAT64, INT64, STRING, array, numeric, struct
+from keyaki.leaf import cache_file
+from keyaki.leaf.cache import Cache, cache_folder
+from keyaki.leaf.shards import Shards
+from keyaki.slot.relations import with_scans
+
+ROWS = 20000
+
+
+class RemoteStore(FolderStore):
+    """A store that gives only ranges, as S3 does."""
+
+    def local_path(self, key):
+        return None
+
+
+class Scanner:
+    def __init__(self, folder, *, remote, cache_size=2**30):
+        self.store = FolderStore(folder / "data [1]")
+        self.folder = folder / "cache"
+        self.folder.mkdir()
+        self.cache = Cache(self.folder, cache_size, "leaf")
+        reader = RemoteStore(folder / "data [1]") if remote else self.store
+        self.shards = Shards(reader, self.cache)
+        self.fetched = 0
+
+    def add(self, name, table, **options):
+        file = io.BytesIO()
+        pq.write_table(table, file, compression="zstd", row_group_size=ROWS // 2, **options)
+        self.store.put(f"t/{name}", file.getvalue())
+        return Shard(f"t/{name}", len(table), file.tell())
+
+    async def scan(self, shards, columns, sql="FROM t", where=None, meanwhile=lambda: None):
+        named = [ScanColumn(f"c{i}", *column) for i, column in enumerate(columns.items())]
+        report = TaskReport(0, "leaf")
+        scans = {"t": ScanInput(tuple(named), tuple(shards), where)}
+        async with self.shards.open(scans, report) as local:
+            await asyncio.sleep(0)
+            rows = duckdb.connect().execute(with_scans(sql, local)).fetchall()
+            meanwhile()
+        self.fetched = report.fetched_bytes
+        return rows
+
+    def damage(self):
+        for path in self.folder.iterdir():
+            with path.open("r+b") as file:
+                file.seek(5000)
+                file.write(b"damage")
+
+
+@pytest.fixture(params=["folder", "remote"])
+def scanner(request, tmp_path):
+    return Scanner(tmp_path, remote=request.param == "remote")
+
+
+@pytest.fixture
+def remote(tmp_path):
+    return Scanner(tmp_path, remote=True)
+
+
+@pytest.fixture(scope="module")
+def events():
+    noise = random.Random(1)
+
+    def value():
+        return {"n": noise.getrandbits(60), "s": noise.randbytes(20).hex()}
+
+    rows = [
+        {"id": noise.getrandbits(60), "page": value(), "params": [{"key": i, "value": value()}] * 2}
+        for i in range(ROWS)
+    ]
+    return pa.Table.from_pylist(rows)
+
+
+def column_bytes(scanner, shard, suffix):
+    metadata = pq.read_metadata(scanner.store.local_path(shard.key)).to_dict()
+    chunks = [chunk for group in metadata["row_groups"] for chunk in group["columns"]]
+    return sum(c["total_compressed_size"] for c in chunks if c["path_in_schema"].endswith(suffix))
+
+
+async def test_one_field_inside_an_array_is_fetched_alone_and_once(scanner, events):
+    shard = scanner.add("a", events, write_page_index=True)
+    columns = {"params": array(struct([("value", struct([("n", INT64)]))]))}
+    expected = [([{"value": {"n": p["value"]["n"]}} for p in ps],) for ps in events[2].to_pylist()]
+    assert await scanner.scan([shard], columns) == expected
+    needed = column_bytes(scanner, shard, "value.n")
+    assert needed <= scanner.fetched <= needed * 1.2
+    assert await scanner.scan([shard], columns) == expected
+    assert scanner.fetched == 0
+
+
+async def test_a_column_is_not_fetched_again_for_another_choice_of_fields(remote, events):
+    shard = remote.add("a", events, write_page_index=True)
+    first = events["id"][0].as_py()
+    assert await remote.scan([shard], {"id": INT64}, where=f"c0 = {first}") == [(first,)]
+    await remote.scan([shard], {"id": INT64, "page": struct([("n", INT64)])})
+    assert remote.fetched == column_bytes(remote, shard, "page.n")
+
+
+async def test_flat_columns_in_a_folder_are_read_in_place(tmp_path, events):
+    scanner = Scanner(tmp_path, remote=False)
+    assert len(await scanner.scan([scanner.add("a", events)], {"id": INT64})) == ROWS
+    assert scanner.fetched == scanner.cache.used == 0
+
+
+async def test_older_shards_lack_columns_and_members(scanner):
+    old = pa.table({"s": [{"a": 1, "z": {"y": 1}}, None], "l": [[{"a": 1}, {"a": 2}], []]})
+    new = pa.table({"s": [{"a": 2, "b": "x"}], "l": [[{"a": 3, "b": "y"}]], "added": [7]})
+    shards = [scanner.add("old", old), scanner.add("new", new)]
+    member = struct([("b", STRING)])
+    assert await scanner.scan(shards, {"s": member, "l": array(member), "added": INT64}) == [
+        ({"b": None}, [{"b": None}, {"b": None}], None),
+        (None, [], None),
+        ({"b": "x"}, [{"b": "y"}], 7),
+    ]
+    assert await scanner.scan(shards, {"added": INT64}) == [(None,), (None,), (7,)]
+    assert await scanner.scan(shards, {}, "SELECT count(*) FROM t") == [(3,)]
+    assert await scanner.scan([], {"s": member, SHARD_KEY: STRING}) == []
+
+
+async def test_scans_keep_nan_wide_decimals_and_columns_named_like_folders(scanner):
+    narrow = pa.table({"id": [1, 2], "f": [1.0, float("nan")], "d": [Decimal("1.5")] * 2})
+    wide = pa.table({"id": [3], "f": [2.0], "d": [Decimal("1.125")]})
+    shards = [scanner.add("id=9/a", narrow), scanner.add("id=9/b", wide)]
+    columns = {"id": INT64, "f": FLOAT64, "d": numeric(9, 3), SHARD_KEY: STRING, ROW_NUMBER: INT64}
+    assert await scanner.scan(shards, columns, "SELECT c0, c2, c3, c4 FROM t", "c1 > 1.5") == [
+        (2, Decimal("1.500"), "t/id=9/a", 1),
+        (3, Decimal("1.125"), "t/id=9/b", 0),
+    ]
+
+
+async def test_the_cache_stays_within_its_size(tmp_path, events):
+    scanner = Scanner(tmp_path, remote=True, cache_size=500_000)
+    shards = [scanner.add(str(i), events.select(["id"])) for i in range(6)]
+    scans = (scanner.scan([s], {"id": INT64}, "SELECT count(c0) FROM t") for s in shards * 2)
+    assert await asyncio.gather(*scans) == [[(ROWS,)]] * 12
+    assert sum(path.stat().st_blocks * 512 for path in scanner.folder.iterdir()) <= 500_000
+    with pytest.raises(Overflow, match="KEYAKI_CACHE_SIZE"):
+        await scanner.scan(shards, {"id": INT64})
+
+
+async def test_a_damaged_file_is_fetched_again_and_never_believed(remote, events):
+    shards, expected = [remote.add("a", events)], [(n,) for n in events["id"].to_pylist()]
+    await remote.scan(shards, {"id": INT64})
+    await asyncio.sleep(0.02)  # A file's times move in ticks.
+    remote.damage()
+    assert await remote.scan(shards, {"id": INT64}) == expected
+    await asyncio.sleep(0.02)
+    with pytest.raises(Unavailable, match="damaged"):
+        await remote.scan(shards, {"id": INT64}, meanwhile=remote.damage)
+    assert await remote.scan(shards, {"id": INT64}) == expected
+
+
+def test_an_audit_finds_damage_that_left_no_trace(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache_file.CachedFile, "_current_stamp", lambda _: None)
+    file = cache_file.CachedFile(tmp_path / "file")
+    file.write(0, b"right")
+    file.audit()
+    assert file.is_intact()
+    file.path.write_bytes(b"wrong")
+    file.audit()
+    assert not file.is_intact()
+
+
+def test_a_starting_leaf_clears_only_the_caches_of_dead_ones(tmp_path):
+    (dead := tmp_path / "keyaki-cache-dead").mkdir()
+    (other := tmp_path / "other").mkdir()
+    with cache_folder(str(tmp_path)) as first, cache_folder(str(tmp_path)) as second:
+        assert set(tmp_path.iterdir()) == {first, second, other}
+    assert not dead.exists()
+    assert list(tmp_path.iterdir()) == [other]

@@ -1,0 +1,72 @@
+"""One `keyaki serve` process, for tests that arrange a cluster themselves."""
+
+import signal
+import subprocess
+from contextlib import suppress
+
+import psutil
+import requests
+from prometheus_client.parser import text_string_to_metric_families
+
+from keyaki.cli.serve import SUPERVISED
+from keyaki.cli.up_supervisor import free_ports
+from tests.support.cluster import KEYAKI, clean_environment
+
+
+class Service:
+    """Keyword settings become variables: `fan_in=2` is KEYAKI_FAN_IN."""
+
+    def __init__(self, role, log, env=None, **settings):
+        self.role, self.log = role, log
+        self.port = settings.setdefault("port", next(free_ports()))
+        self.url = f"http://127.0.0.1:{self.port}"
+        variables = {f"KEYAKI_{name.upper()}": str(value) for name, value in settings.items()}
+        self.environment = {**clean_environment(), SUPERVISED: "1", **variables, **(env or {})}
+        self.process = None
+
+    def start(self):
+        with open(self.log, "ab") as log:
+            self.process = subprocess.Popen(
+                [*KEYAKI, "serve", self.role],
+                env=self.environment,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+            )
+        return self
+
+    @property
+    def is_alive(self):
+        return self.process.poll() is None
+
+    @property
+    def slots(self):
+        return psutil.Process(self.process.pid).children()
+
+    def kill(self):
+        """Kills the service alone. Its slots must notice by themselves."""
+        self.process.kill()
+        self.process.communicate()
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
+    def get(self, path, **options):
+        with requests.Session() as session:
+            session.trust_env = False
+            return session.get(self.url + path, timeout=10, **options)
+
+    def is_ready(self):
+        with suppress(requests.RequestException):
+            return self.get("/readyz").ok
+        return False
+
+    def metric(self, name, **labels):
+        families = text_string_to_metric_families(self.get("/metrics").text)
+        samples = (sample for family in families for sample in family.samples)
+        return sum(
+            s.value for s in samples if s.name == name and labels.items() <= s.labels.items()
+        )
