@@ -7,7 +7,9 @@ from collections import Counter
 from enum import StrEnum
 
 # What docs/sql.md lists as refused. Any other refusal counts against us.
-_REFUSED = re.compile(r"(BIGNUMERIC|RANGE|GEOGRAPHY|MATCH_RECOGNIZE|Collation)\b.* is not supported")
+_REFUSED = re.compile(
+    r"(BIGNUMERIC|RANGE|GEOGRAPHY|MATCH_RECOGNIZE|Collation)\b.* is not supported"
+)
 
 
 class Verdict(StrEnum):
@@ -41,7 +43,9 @@ class Suite:
 def judge_error(case, message, in_setup=False):
     if _REFUSED.search(message):
         return Verdict.REFUSED
-    fails_on_a_value = not in_setup and not re.search("not supported|^Syntax error", message)
+    fails_on_a_value = not in_setup and not re.search(
+        "not supported|^Syntax error|^Internal error|^No matching signature|not found", message
+    )
     return Verdict.RIGHT if case.get("error") and fails_on_a_value else Verdict.FAILED
 
 

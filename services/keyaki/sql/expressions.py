@@ -147,7 +147,7 @@ class SortKey:
 
 @dataclass(frozen=True, slots=True)
 class AggregateCall(Expr):
-    """An aggregate or, in a window, also a navigation or numbering function. COUNT(*) has no args."""
+    """An aggregate or, in a window, a navigation or numbering function. COUNT(*) has no args."""
 
     name: str
     args: tuple[Expr, ...]

@@ -1,6 +1,7 @@
 """How large a statement may be. Below these limits, binding takes time linear in its size."""
 
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -17,6 +18,7 @@ MAX_EXPANDED_NODES = 200_000  # Other than literals, with SQL functions and alia
 
 # The parser, the binder and the planner all recurse, with several frames to each level above.
 sys.setrecursionlimit(max(sys.getrecursionlimit(), 10_000))
+threading.stack_size(32 * 1024 * 1024)  # Some platforms' default would not hold that many frames.
 
 
 def too_complex(cause: str, position: Position | None = None) -> QueryError:

@@ -24,7 +24,9 @@ def bind_aggregate(node: Node, name: str, safe: bool, scope: Scope) -> Expr:
         raise QueryError("Aggregations of aggregations are not allowed")
     if block.has_window(call):
         raise QueryError("Analytic functions cannot be arguments to aggregate functions")
-    return block.aggregates.setdefault(call, Column.new(name.lower(), call.type))
+    column = block.aggregates.setdefault(call, Column.new(name.lower(), call.type))
+    block.aggregated.add(column)
+    return column
 
 
 def bind_grouping(node: Node, scope: Scope) -> Expr:
@@ -37,6 +39,7 @@ def bind_grouping(node: Node, scope: Scope) -> Expr:
             return column
     column = Column.new("grouping", INT64)
     block.groupings[column] = (key, node)
+    block.aggregated.add(column)
     return column
 
 

@@ -13,7 +13,7 @@ from keyaki.sql import functions
 from keyaki.sql.binder.aggregates import bind_aggregate, bind_grouping, bind_window
 from keyaki.sql.binder.names import Named, Names
 from keyaki.sql.binder.scope import Scope, error
-from keyaki.sql.binder.trees import typed
+from keyaki.sql.binder.trees import firm
 from keyaki.sql.catalog import SqlFunction
 from keyaki.sql.expressions import Expr, Keyword, Literal
 from keyaki.sql.syntax import nodes, parse_expression
@@ -62,7 +62,7 @@ def bind_call(node: Node, scope: Scope) -> Expr:
         scope.context.deterministic = False
         value = Literal(STRING, scope.context.environment.user)
     else:
-        value = functions.resolve(name, args, named=named, safe=safe)
+        value = functions.resolve(".".join(path), args, named=named, safe=safe)
     _refuse_modifiers(node, name)
     if functions.is_volatile(name):
         scope.context.deterministic = False
@@ -170,8 +170,6 @@ def bind_function_body(body: Node, function: SqlFunction, arguments: Names, call
     scope = Scope(context, arguments, block=caller.block, clause="SQL function body")
     context.environment = replace(environment, variables={}, parameters={})
     try:
-        return (
-            scope.bind_as(body, function.returns) if function.returns else typed(scope.bind(body))
-        )
+        return firm(scope.bind_as(body, function.returns) if function.returns else scope.bind(body))
     finally:
         context.environment = environment

@@ -47,13 +47,18 @@ class Grouping:
 
     def aggregate(self, rows: Relation, block: Block) -> Relation:
         keys = tuple((column, value) for value, column in self.keys.items())
-        calls = tuple((column, call) for call, column in block.aggregates.items())
+        # An alias in HAVING may stand for a key, which inside an aggregate is its expression.
+        values: dict[Expr, Expr] = dict(keys)
+        calls = tuple(
+            (column, call.map(lambda argument: substitute(argument, values.get)))
+            for call, column in block.aggregates.items()
+        )
         rows = block.draw(rows, (*self.keys, *block.aggregates))
         set_index = Column.new("grouping_set", INT64)
         for column, (value, node) in block.groupings.items():
             if typed(value) not in self.keys and value not in self.keys.values():
                 raise error(
-                    "GROUPING must have an argument that exists within the group-by expression list",
+                    "GROUPING must have an argument that exists within the group-by list",
                     node,
                 )
             self._flags[column] = self._flag(self.keys.get(typed(value), value), set_index)
@@ -65,20 +70,34 @@ class Grouping:
 
     def _flag(self, key: Expr, set_index: Column) -> Expr:
         absent = [Literal(INT64, i) for i, keys in enumerate(self.sets or ()) if key not in keys]
-        test = functions.resolve("$in", [set_index, *absent]) if absent else None
-        return functions.cast(test, INT64) if test else functions.cast(Literal(INT64, 0), INT64)
+        if not absent:
+            return Literal(INT64, 0)
+        return functions.cast(functions.resolve("$in", [set_index, *absent]), INT64)
 
     def lift(self, expr: Expr, node: Node, clause: str) -> Expr:
         """The same expression, over the keys and aggregates."""
 
         def replacement(part: Expr) -> Expr | None:
-            if part in self.keys and not is_constant(part):
+            if part in self.keys and not self._follows_from_keys(part):
                 return self.keys[part]
             if isinstance(part, Column) and part in self._ungrouped:
                 raise self._ungrouped_error(part, node, clause)
             return self._flags.get(part) if isinstance(part, Column) else None
 
         return substitute(expr, replacement)
+
+    def _follows_from_keys(self, expr: Expr) -> bool:
+        """Whether a key is computed again above the aggregate, though it is a key itself.
+
+        The two differ in grouping sets: in ROLLUP(a, a + 1), a + 1 is NULL only where a is.
+        """
+        if self.sets is None or isinstance(expr, Column | GetField):
+            return is_constant(expr)
+
+        def grouped(part: Expr) -> Expr | None:
+            return self.keys.get(part) if isinstance(part, Column | GetField) else None
+
+        return self._ungrouped.isdisjoint(columns_in(substitute(expr, grouped)))
 
     def _ungrouped_error(self, column: Column, node: Node, clause: str) -> Exception:
         if isinstance(node, nodes.Star):
@@ -164,9 +183,8 @@ def bind_group_by(node: Node, items: Sequence[Item], rows: Relation, scope: Scop
         return named[-1][1]
 
     grouping.add_elements(node.expressions, key)
-    # `lift` leaves constants alone, yet a constant key is NULL in the sets that lack it.
-    for item, column in named:
-        if grouping.sets is not None and is_constant(item.value):
+    if grouping.sets is not None:
+        for item, column in named:
             item.value = column
     return grouping
 

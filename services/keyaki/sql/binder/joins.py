@@ -30,7 +30,7 @@ def join(node: Node, left: Table, right: Table, scope: Scope, is_array: bool) ->
         if is_correlated and kind in (JoinKind.RIGHT, JoinKind.FULL):
             raise QueryError(f"Array scan is not allowed with {word} JOIN")
         # With a condition, an array that every row shares is better off in a hash join.
-        if is_correlated or (condition is TRUE and kind in (JoinKind.INNER, JoinKind.LEFT)):
+        if is_correlated or (condition == TRUE and kind in (JoinKind.INNER, JoinKind.LEFT)):
             outer = kind is JoinKind.LEFT
             return Table(
                 replace(elements, input=left.relation, outer=outer, condition=condition), names

@@ -74,7 +74,7 @@ def bind_partitioning(node: Node, fields: Sequence[Field]) -> Partitioning:
         "DATETIME_TRUNC(<datetime_column>, DAY/HOUR/MONTH/YEAR), a DATE column, "
         "TIMESTAMP_TRUNC(<timestamp_column>, DAY/HOUR/MONTH/YEAR), "
         "DATE_TRUNC(<date_column>, MONTH/YEAR), or "
-        "RANGE_BUCKET(<int64_column>, GENERATE_ARRAY(<int64_value>, <int64_value>[, <int64_value>]))",
+        "RANGE_BUCKET(<int64_column>, GENERATE_ARRAY(<start>, <end>[, <interval>]))",
         node,
     )
 

@@ -71,26 +71,33 @@ class Names:
         return first
 
     def find(self, name: str) -> Names | Expr | None:
-        return self.ranges.get(name.lower()) or self.column(name)
+        if found := self.ranges.get(name.lower()) or self.column(name):
+            return found
+        # A table in backticks has the alias `d.t`, so that it hides no column called t.
+        tables = [
+            table for alias, table in self.ranges.items() if alias.endswith(f".{name.lower()}")
+        ]
+        return tables[0] if len(tables) == 1 else None
 
     def as_struct(self) -> Expr:
         return make_struct([(column.name, column.value) for column in self.star()])
 
-    def aliased(self, *aliases: str) -> Names:
+    def aliased(self, alias: str) -> Names:
         """These columns as one table, which loses the aliases it had inside."""
-        aliases = tuple(filter(None, aliases))
         if self.is_value_table:
-            row = replace(self.columns[0], name=aliases[0] if aliases else "", literal=None)
-            return Names((row,), {alias.lower(): row.value for alias in aliases})
+            row = replace(self.columns[0], name=alias, literal=None)
+            return Names((row,), {alias.lower(): row.value} if alias else {})
         own = Names(tuple(Named(c.name, c.value) for c in self.star()), {}, self.pseudo_columns)
-        return replace(own, ranges={alias.lower(): own for alias in aliases})
+        return replace(own, ranges={alias.lower(): own} if alias else {})
 
     def beside(self, other: Names) -> Names:
         for alias in other.ranges:
             if alias in self.ranges:
                 raise QueryError(f"Duplicate table alias {alias} in the same FROM clause")
         return Names(
-            self.columns + other.columns,
+            # An outer join may put NULL where a literal was.
+            tuple(replace(c, literal=None) if c.literal else c for c in self.columns)
+            + other.columns,
             {**self.ranges, **other.ranges},
             self.pseudo_columns + other.pseudo_columns,
         )

@@ -51,7 +51,7 @@ def _piped(node: Node, scope: Scope) -> Table:
 
 
 def bind_columns(node: Node, scope: Scope) -> Table:
-    """A query whose rows go to a client or a table, where a row that is a struct gives its fields."""
+    """A query for a client or a table, in which a row that is a struct gives its fields."""
     table = scope.query(node)
     columns = tuple(table.names.star())
     if not columns:

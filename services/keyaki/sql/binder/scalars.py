@@ -12,9 +12,9 @@ from keyaki.sql.binder.calls import CLOCK_FUNCTIONS, bind_call, read_clock
 from keyaki.sql.binder.names import Named, Names, fields_of
 from keyaki.sql.binder.scope import Scope, error, located
 from keyaki.sql.binder.subqueries import bind_subquery
-from keyaki.sql.binder.trees import nodes_in, typed
+from keyaki.sql.binder.trees import firm, nodes_in, typed
 from keyaki.sql.binder.types import bind_type
-from keyaki.sql.expressions import Column, Expr, Keyword, Literal
+from keyaki.sql.expressions import Column, Expr, GetField, Keyword, Literal
 from keyaki.sql.limits import MAX_EXPRESSION_DEPTH, too_complex
 from keyaki.sql.syntax import nodes
 from keyaki.sql.syntax.nodes import Node, position
@@ -67,8 +67,10 @@ def _constant(node: Node) -> Expr:
 
 
 def _name(node: Node, scope: Scope) -> Names | Expr:
-    found = scope.find(node.name) or scope.context.environment.variables.get(node.name.lower())
+    found = scope.find(node.name)
     if found is None:
+        if variable := scope.context.environment.variables.get(node.name.lower()):
+            return firm(variable)
         if node.name.upper() not in CLOCK_FUNCTIONS:
             raise scope.unrecognized(node.name)
         return read_clock(node.name.upper(), [], scope)
@@ -92,12 +94,13 @@ def get_field(owner: Names | Expr, name: str, owner_name: str) -> Expr:
         return functions.resolve("$subscript", [owner, Literal(STRING, name)])
     if owner.type.kind is not Kind.STRUCT:
         raise QueryError(f"Cannot access field {name} on a value with type {owner.type}")
-    matches = [field for field in fields_of(owner) if field.name.lower() == name.lower()]
+    members, wanted = owner.type.members, name.lower()
+    matches = [index for index, member in enumerate(members) if member.name.lower() == wanted]
     if len(matches) > 1:
         raise QueryError(f"Struct field name {name} is ambiguous")
     if not matches:
         raise QueryError(f"Field name {name} does not exist in {owner.type}")
-    return matches[0].value
+    return GetField(members[matches[0]].type, owner, owner.type.keys[matches[0]])
 
 
 def _parameter(node: Node, scope: Scope) -> Expr:
@@ -110,7 +113,7 @@ def _parameter(node: Node, scope: Scope) -> Expr:
         problem = f"Query parameter '{node.name}' not found"
     if found is None:
         raise QueryError(problem)
-    return found
+    return firm(found)
 
 
 def _system_variable(node: Node, scope: Scope) -> Expr:
@@ -138,6 +141,8 @@ def _operator(node: Node, scope: Scope) -> Expr:
         return functions.resolve(name.removesuffix("_listed"), [first, patterns])
     if name in _FIRST_POSITION and first.type.kind is Kind.STRUCT:
         return _field_at(first, operands[1], _FIRST_POSITION[name])
+    if name == "$subscript" and first.type.kind is Kind.ARRAY:
+        name = "$offset"
     if name in ("$between", "$in", "$case_value"):
         operands[0] = scope.once(first)
     return functions.resolve(name, operands)

@@ -11,7 +11,7 @@ from typing import Any
 from keyaki.core.errors import KeyakiError, QueryError, unsupported
 from keyaki.core.types import BOOL, INT64, Type
 from keyaki.sql.binder.names import Names, Table
-from keyaki.sql.binder.trees import columns_in, extend, typed
+from keyaki.sql.binder.trees import columns_in, extend, firm
 from keyaki.sql.catalog import Environment
 from keyaki.sql.expressions import AggregateCall, Call, Column, Expr, Literal, WindowCall
 from keyaki.sql.functions import can_coerce, coerce, is_volatile
@@ -62,15 +62,13 @@ class Block:
     named_windows: dict[str, dict[str, Any]] = field(default_factory=dict)
     aggregates: dict[AggregateCall, Column] = field(default_factory=dict)
     groupings: dict[Column, tuple[Expr, Node]] = field(default_factory=dict)  # GROUPING(key).
+    aggregated: set[Column] = field(default_factory=set)  # The columns of both of those.
     windows: dict[WindowCall, Column] = field(default_factory=dict)
     window_nodes: dict[Column, Node] = field(default_factory=dict)
     draws: dict[Column, Expr] = field(default_factory=dict)  # See `Scope.once`.
 
     def has_aggregate(self, expr: Expr) -> bool:
-        aggregated = self.aggregates or self.groupings
-        return bool(aggregated) and not columns_in(expr).isdisjoint(
-            (*self.aggregates.values(), *self.groupings)
-        )
+        return bool(self.aggregated) and not self.aggregated.isdisjoint(columns_in(expr))
 
     def has_window(self, expr: Expr) -> bool:
         return bool(self.windows) and any(c in self.window_nodes for c in columns_in(expr))
@@ -86,7 +84,7 @@ class Block:
 @dataclass(frozen=True)
 class Scope:
     context: Context
-    names: Names = Names()
+    names: Names = field(default_factory=Names)
     outer: Scope | None = None
     with_queries: Mapping[str, Callable[[], Table]] = field(default_factory=dict)
     block: Block | None = None
@@ -161,7 +159,7 @@ class Scope:
 
     def named_value(self, expr: Expr) -> Expr:
         """The value of a WITH variable or a function's argument, to be written out at each use."""
-        value = typed(self.once(expr))
+        value = firm(self.once(expr))
         if self.context.has_volatile_calls and any(map(_is_draw, value.walk())):
             raise unsupported(f"Naming the result of RAND or GENERATE_UUID in {self.clause}")
         return value

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Protocol
 
-from keyaki.core.types import Kind
 from keyaki.sql.binder.grouping import Grouping, bind_group_by, item_at
 from keyaki.sql.binder.items import Item, aliases_of, bind_items
 from keyaki.sql.binder.names import Named, Names, Table, one_row
@@ -13,11 +14,10 @@ from keyaki.sql.binder.trees import is_constant, select, typed
 from keyaki.sql.binder.types import is_groupable
 from keyaki.sql.binder.windows import block_with_windows, sort_key
 from keyaki.sql.expressions import Call, Column, Expr, Literal, SortKey
-from keyaki.sql.functions import make_struct
+from keyaki.sql.functions import make_struct, with_row_counts
 from keyaki.sql.relations import Filter, Project, Relation, Sort, Window
 from keyaki.sql.syntax.nodes import Node
 
-Lift = Callable[[Expr, Node, str], Expr]
 Ordering = list[tuple[SortKey, Node]]
 
 _NEED_FROM = {
@@ -26,6 +26,10 @@ _NEED_FROM = {
     "having": "have a HAVING clause",
     "qualify": "have a QUALIFY clause",
 }
+
+
+class Lift(Protocol):
+    def __call__(self, expr: Expr, node: Node, clause: str) -> Expr: ...
 
 
 def _unchanged(expr: Expr, node: Node, clause: str) -> Expr:
@@ -43,7 +47,7 @@ def bind_select(node: Node, outer: Scope, order: Node | None = None) -> Table:
     if not from_:
         _check_without_from(node, block)
 
-    grouping = Grouping(rows) if block.aggregates or block.groupings else None
+    grouping = Grouping(rows) if block.aggregated else None
     if group := get("group"):
         grouping = bind_group_by(group, items, rows, scope.within("GROUP BY"))
     # These clauses come after the select list's names, and may add aggregates and windows.
@@ -70,7 +74,7 @@ def _check_without_from(node: Node, block: Block) -> None:
     for key, action in _NEED_FROM.items():
         if clause := node.args.get(key):
             raise error(f"Query without FROM clause cannot {action}", clause)
-    if block.aggregates:
+    if block.aggregated:
         raise error("SELECT without FROM clause cannot use aggregation", node)
     if block.windows:
         raise error("Analytic functions are not allowed in queries without a FROM clause", node)
@@ -107,11 +111,14 @@ def filtered(rows: Relation, condition: Expr, block: Block) -> Relation:
 def windowed(rows: Relation, block: Block, lift: Lift = _unchanged) -> Relation:
     if not block.windows:
         return rows
-    calls = []
-    for call, column in block.windows.items():
-        node = block.window_nodes[column]
-        calls.append((column, call.map(lambda part, n=node: lift(part, n, "Analytic function"))))  # type: ignore[misc]
-    return Window(block.draw(rows, (call for _, call in calls)), tuple(calls))
+    calls = tuple(
+        (
+            column,
+            call.map(partial(lift, node=block.window_nodes[column], clause="Analytic function")),
+        )
+        for call, column in block.windows.items()
+    )
+    return with_row_counts(Window(block.draw(rows, (call for _, call in calls)), calls))
 
 
 def project(
@@ -144,7 +151,7 @@ def project(
 
 
 def _is_literal(value: Expr) -> bool:
-    if isinstance(value, Call) and value.type.kind in (Kind.ARRAY, Kind.STRUCT):
+    if isinstance(value, Call) and value.name in ("$array", "$struct"):
         return is_constant(value)
     return isinstance(value, Literal)
 

@@ -43,7 +43,8 @@ def _in(operand: Expr, table: Table) -> Expr:
         common = functions.supertype([operand, candidate])
     except QueryError:
         raise QueryError(
-            f"Cannot execute IN subquery with uncomparable types {operand.type} and {candidate.type}"
+            f"Cannot execute IN subquery with uncomparable types {operand.type} "
+            f"and {candidate.type}"
         ) from None
     relation = select(table.relation, [column.coerced(common)], [column.name])
     return Subquery(BOOL, SubqueryKind.IN, relation, functions.coerce(operand, common))

@@ -10,7 +10,7 @@ from keyaki.sql.binder.names import Named, Names, Table, one_row, under_own_name
 from keyaki.sql.binder.pivots import bind_pivot, bind_unpivot
 from keyaki.sql.binder.scalars import get_field
 from keyaki.sql.binder.scope import Scope, error, located
-from keyaki.sql.binder.trees import is_constant
+from keyaki.sql.binder.trees import is_constant, literal_in
 from keyaki.sql.catalog import TableSource
 from keyaki.sql.expressions import Column, Expr, Literal
 from keyaki.sql.limits import MAX_JOINED_TABLES, too_complex
@@ -55,10 +55,8 @@ def apply_table_operator(node: Node, source: Table, scope: Scope) -> Table:
 
 
 def source_names(source: TableSource, node: Node) -> Names:
-    """Without an alias, a table goes by its last name and, as SQLAlchemy writes it, its whole path."""
-    path = node.args["path"]
     names = Names(under_own_names(source.columns), {}, under_own_names(source.pseudo_columns))
-    return names.aliased(node.alias) if node.alias else names.aliased(path[-1], ".".join(path))
+    return names.aliased(node.alias or node.name)
 
 
 def bind_as_of(table: Node, scope: Scope) -> Expr | None:
@@ -95,7 +93,8 @@ def _unnest(node: Node, scope: Scope) -> Table | None:
         values = Literal(array(INT64), None)
     if values.type.kind is not Kind.ARRAY:
         raise QueryError(
-            f"Values referenced in UNNEST must be arrays. UNNEST contains expression of type {values.type}"
+            "Values referenced in UNNEST must be arrays. "
+            f"UNNEST contains expression of type {values.type}"
         )
     name, offset_name = node.alias or name, node.args.get("offset")
     element = Column.new(name, values.type.element)
@@ -111,7 +110,8 @@ def _unnest(node: Node, scope: Scope) -> Table | None:
 def _array_at(node: Node, scope: Scope) -> Expr | None:
     """The value of a path such as t.items, if it starts with a name in scope."""
     first, *fields = node.args["path"]
-    found = scope.find(first) if fields and not node.args["quoted"] else None
+    in_one_quote = node.name == ".".join(node.args["path"])
+    found = scope.find(first) if fields and not in_one_quote else None
     if found is None:
         return None
     if node.args.get("as_of"):
@@ -123,8 +123,8 @@ def _array_at(node: Node, scope: Scope) -> Expr | None:
 
 
 def _sample(node: Node, source: Table, scope: Scope) -> Table:
-    percent = scope.within("TABLESAMPLE").bind_as(node, FLOAT64)
-    if not isinstance(percent, Literal) or percent.value is None or not 0 <= percent.value <= 100:
+    percent = literal_in(scope.within("TABLESAMPLE").bind_as(node, FLOAT64))
+    if percent is None or percent.value is None or not 0 <= percent.value <= 100:
         raise error("PERCENT value must be a literal or parameter in the range [0, 100]", node)
     scope.context.deterministic = False
     chance = Literal(FLOAT64, percent.value / 100)

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from keyaki.sql.expressions import Column, Expr, Literal, Subquery
+from keyaki.core.types import FLOAT64
+from keyaki.sql.expressions import Call, Column, Expr, Literal, Subquery
+from keyaki.sql.functions import cast
 from keyaki.sql.relations import Aggregate, Project, Relation
 
 
@@ -44,6 +46,20 @@ def substitute(expr: Expr, replacement: Callable[[Expr], Expr | None]) -> Expr:
 def typed(expr: Expr) -> Expr:
     """A bare NULL becomes an INT64 once it has a name."""
     return Literal(expr.type, None) if isinstance(expr, Literal) and expr.untyped else expr
+
+
+def firm(expr: Expr) -> Expr:
+    """A value that came by name. Unlike the literal 0.5, such a FLOAT64 never becomes a NUMERIC."""
+    return (
+        cast(expr, FLOAT64) if isinstance(expr, Literal) and expr.type == FLOAT64 else typed(expr)
+    )
+
+
+def literal_in(expr: Expr) -> Literal | None:
+    """The literal that this is, or that it casts to its own type."""
+    if isinstance(expr, Call) and expr.name == "$cast" and expr.args[0].type == expr.type:
+        expr = expr.args[0]
+    return expr if isinstance(expr, Literal) else None
 
 
 def extend(relation: Relation, items: Sequence[tuple[Column, Expr]]) -> Relation:

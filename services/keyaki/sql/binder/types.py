@@ -31,7 +31,7 @@ def _kind(node: Node) -> Kind:
 def bind_type(node: Node, parameters: bool = False) -> Type:
     kind = _kind(node)
     if node.args["parameters"] and not parameters:
-        raise error("Parameterized types are only allowed for columns and variables", node)
+        raise error("A parameterized type is not supported outside a column definition", node)
     members = [(m.name, bind_type(m.args["type"], parameters)) for m in node.args["members"]]
     if kind is not Kind.ARRAY:
         return struct(members) if kind is Kind.STRUCT else Type(kind)

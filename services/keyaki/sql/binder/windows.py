@@ -6,6 +6,7 @@ from typing import Any
 from keyaki.core.errors import QueryError
 from keyaki.core.types import INT64, Kind, Type
 from keyaki.sql.binder.scope import Block, Scope, error
+from keyaki.sql.binder.trees import literal_in
 from keyaki.sql.binder.types import is_groupable, is_orderable
 from keyaki.sql.expressions import (
     AggregateCall,
@@ -13,7 +14,6 @@ from keyaki.sql.expressions import (
     Expr,
     Frame,
     FrameBound,
-    Literal,
     SortKey,
     WindowCall,
 )
@@ -117,8 +117,8 @@ def _frame(clauses: dict[str, Any], order: tuple[SortKey, ...], scope: Scope) ->
 def _bound(node: Node, type_: Type, scope: Scope) -> FrameBound:
     if not node.args.get("offset"):
         return FrameBound(node.this)
-    offset = scope.bind_as(node.args["offset"], type_, "Window framing expression")
-    if not isinstance(offset, Literal):
+    offset = literal_in(scope.bind_as(node.args["offset"], type_, "Window framing expression"))
+    if offset is None:
         raise error("Window framing expression must be a literal or parameter", node)
     if offset.value is None or not offset.value >= 0:
         raise error("Window frame offset for PRECEDING or FOLLOWING must be non-negative", node)

@@ -119,41 +119,33 @@ class _WithQuery:
     def _union(self, node: Node, scope: Scope) -> Table:
         *first, last = node.expressions
         bases = [scope.query(operand) for operand in first]
-        rounds: list[LastRound] = []
-        recursion = next(_recursion_ids)
+        uses: list[tuple[Table, LastRound]] = []
 
         def read_last_round() -> Table:
-            if rounds:
+            if uses:
                 raise QueryError("Multiple recursive references to the same query are not allowed")
+            base = combine(node, bases) if len(bases) > 1 else bases[0]
             # Later rounds may need all of NUMERIC's digits.
-            columns = (Column.new(c.name, c.value.type.logical()) for c in bases[0].names.columns)
-            rounds.append(LastRound(tuple(columns), recursion))
-            return _renewed(bases[0], rounds[0])
+            columns = (Column.new(c.name, c.value.type.logical()) for c in base.names.columns)
+            uses.append((base, LastRound(tuple(columns), next(_recursion_ids))))
+            return _renewed(*uses[0])
 
-        if len(bases) > 1:
-            bases = [combine(node, bases)]
-        name = self._node.alias.lower()
-        queries = dict(scope.with_queries)
-        if queries[name] == self.read:
+        name, queries = self._node.alias.lower(), dict(scope.with_queries)
+        if queries[name] == self.read:  # Or else an inner WITH query hides it.
             queries[name] = read_last_round
         step = replace(scope, with_queries=queries).query(last)
-        if not rounds:
-            return combine(
-                node,
-                [*(scope.query(operand) for operand in first), step]
-                if len(first) > 1
-                else [*bases, step],
-            )
+        if not uses:
+            return combine(node, [*bases, step])
         with located(last):
-            return _recursive(node, bases[0], step, rounds[0])
+            return _recursive(node, *uses[0], step)
 
 
-def _recursive(node: Node, base: Table, step: Table, last_round: LastRound) -> Table:
+def _recursive(node: Node, base: Table, last_round: LastRound, step: Table) -> Table:
     if node.args["distinct"]:
         raise QueryError("UNION DISTINCT in a recursive query is not supported")
     if not _leads_to(step.relation, last_round):
         raise QueryError(
-            "A recursive reference is not allowed in an expression subquery or a nested WITH query"
+            "A recursive reference is not allowed in an expression subquery or an inner WITH"
         )
     types = [column.type for column in last_round.columns]
     names = [column.name for column in last_round.columns]

@@ -3,12 +3,14 @@
 from sqlglot import exp
 from sqlglot.tokens import TokenType
 
+from keyaki.core.errors import unsupported
 from keyaki.sql.expressions import Edge
 from keyaki.sql.syntax import nodes
 from keyaki.sql.syntax.nodes import Node
 from keyaki.sql.syntax.operators import OperatorParser
 
 _RESERVED_FUNCTIONS = ("IF", "LEFT", "RIGHT", "GROUPING")
+_AFTER_ARGUMENTS = (")", "IGNORE", "RESPECT", "WHERE", "HAVING", "ORDER", "LIMIT")
 _MAX_NAME_PARTS = 4  # SAFE.project.dataset.function
 
 
@@ -25,12 +27,11 @@ class CallParser(OperatorParser):
         start = self.here
         parts = self._parse_csv(lambda: self.name(reserved_too=True), TokenType.DOT)
         if parts[0].upper() in ("ML", "AI") and len(parts) > 1:
-            self._retreat(self._index - 2 * len(parts) + 1)
-            self.refuse("BigQuery ML")
+            raise unsupported("BigQuery ML", self.place(start))
         self.expect("(")
         call = self.node(nodes.Call, start, this=".".join(parts), distinct=self.accept("DISTINCT"))
         call.set("star", self.accept("*"))
-        has_arguments = not call.args["star"] and not self.at(")")
+        has_arguments = not call.args["star"] and self.word not in _AFTER_ARGUMENTS
         call.set("expressions", self.listed(self._argument) if has_arguments else [])
         if nulls := self.accept_any("IGNORE", "RESPECT"):
             self.expect("NULLS")

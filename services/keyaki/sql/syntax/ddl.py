@@ -35,7 +35,7 @@ class DdlParser(DmlParser):
         words = [self.word]
         while words[-1] in _ADJECTIVES and len(words) < 4:
             words.append(self.peek(len(words)))
-        self.refuse(f"{verb} {' '.join(words)}")
+        return self.refuse(f"{verb} {' '.join(words)}")
 
     def create(self, start: int) -> Node:
         or_replace = self.accept("OR", "REPLACE")
@@ -62,13 +62,12 @@ class DdlParser(DmlParser):
 
     def _table_definition(self, create: Node) -> None:
         if self.accept_any("COPY", "CLONE"):
-            create.set(
-                "copy", self.node(nodes.Table, self.here, path=self.path(), as_of=self.as_of())
-            )
+            create.set("copy", self.table_name())
+            create.args["copy"].set("as_of", self.as_of())
             create.set("options", self.options())
             return
         if self.accept("LIKE"):
-            create.set("like", self.node(nodes.Table, self.here, path=self.path()))
+            create.set("like", self.table_name())
         elif self.at("("):
             create.set("columns", self.wrapped_list(self._table_element))
         self._refuse_collation()
@@ -177,7 +176,7 @@ class DdlParser(DmlParser):
                 return self.finished(start, statements.RenameColumn(old, if_exists, self.name()))
         if self.word in ("ADD", "DROP", "SET", "RENAME") and self.peek().isalpha():
             self.refuse(f"ALTER {kind} {self.word} {self.peek()}")
-        self.unexpected()
+        return self.unexpected()
 
     def _column_change(self, start: int) -> Node:
         if_exists, column = self.accept("IF", "EXISTS"), self.name()

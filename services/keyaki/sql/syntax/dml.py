@@ -10,7 +10,9 @@ from keyaki.sql.syntax.pipes import PipeParser
 
 class DmlParser(PipeParser):
     def _target(self) -> Node:
-        return self.node(nodes.Table, self.here, path=self.path(), alias=self.alias())
+        target = self.table_name()
+        target.set("alias", self.alias())
+        return target
 
     def _value(self) -> Node:
         start = self.here
@@ -24,7 +26,7 @@ class DmlParser(PipeParser):
 
     def insert(self, start: int) -> Node:
         self.accept("INTO")
-        target = self.node(nodes.Table, self.here, path=self.path())
+        target = self.table_name()
         insert = self.node(nodes.Insert, start, this=target, columns=self._inserted_columns())
         if self.accept("VALUES"):
             insert.set("rows", self.listed(self._row))

@@ -93,9 +93,9 @@ class Window(exp.Expression):
 
 
 class Table(exp.Expression):
-    """A table, a WITH query or, in `FROM t, t.items`, an array."""
+    """A table, a WITH query or, in `FROM t, t.items`, an array. `this` is its implied alias."""
 
-    arg_types = _args("path quoted alias as_of offset")
+    arg_types = _args("this path alias as_of offset")
 
 
 class Joined(exp.Expression):
@@ -127,7 +127,7 @@ class SetOperation(exp.Expression):
 
 
 class Pipe(exp.Expression):
-    """EXTEND, SET, DROP, RENAME, AGGREGATE, DISTINCT or AS. Other pipes are their clauses' nodes."""
+    """EXTEND, SET, DROP, RENAME, AGGREGATE, DISTINCT, AS. Other pipes use their clause's node."""
 
     arg_types = _args("this expressions group windows ordered")
 

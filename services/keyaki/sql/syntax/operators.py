@@ -38,6 +38,9 @@ class OperatorParser(TypeParser):
     def operand(self) -> Node:
         raise NotImplementedError
 
+    def call(self) -> Node:
+        raise NotImplementedError
+
     def query(self) -> Node:
         raise NotImplementedError
 
@@ -80,7 +83,7 @@ class OperatorParser(TypeParser):
         sign = self.expect_any("NOT", "-", "+", "~")
         if sign == "NOT":
             return self.operator(start, "$not", self._binding_tighter_than(_NOT))
-        is_number = self.word != "(" and self.word != "-"
+        is_number = self.word not in ("(", "-")
         value = self._binding_tighter_than(_UNARY)
         if sign == "-" and is_number and type(value.this) in (int, float):
             return self.node(type(value), start, this=-value.this)
@@ -91,8 +94,13 @@ class OperatorParser(TypeParser):
             start = self.here
             if self.at(".") and self.peek() != "*":
                 self._advance()
-                field = self.identifier(reserved_too=True)
-                value = self.node(exp.Dot, start, this=value, expression=field)
+                if self.peek() == "(":  # (x).UPPER() is UPPER(x).
+                    call = self.call()
+                    call.set("expressions", [value, *call.expressions])
+                    value = call
+                else:
+                    field = self.identifier(reserved_too=True)
+                    value = self.node(exp.Dot, start, this=value, expression=field)
             elif self.accept("["):
                 wrapper = self.accept_any(*_SUBSCRIPTS) if self.peek() == "(" else None
                 index = self.wrapped(self.expr) if wrapper else self.expr()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from sqlglot import exp
 from sqlglot.tokens import TokenType
 
+from keyaki.core.errors import unsupported
 from keyaki.sql.syntax import nodes
 from keyaki.sql.syntax.nodes import Node
 from keyaki.sql.syntax.operands import OperandParser
@@ -116,24 +117,31 @@ class TableParser(OperandParser):
                 raise self.error('Expected keyword JOIN but got ")"', self._prev.start)
         elif self.at("LATERAL"):
             self.refuse("LATERAL")
+        elif self.at("["):
+            self.refuse("Legacy SQL")
         else:
             item = self.table()
         while self.at_table_operator():
             item = self.table_operator(item)
         return item
 
+    def table_name(self) -> Node:
+        start, path = self.here, self.path()
+        is_quoted = self._prev.token_type is TokenType.IDENTIFIER
+        last = self._prev.text if is_quoted and "." in self._prev.text else path[-1]
+        return self.node(nodes.Table, start, this=last, path=path)
+
     def table(self) -> Node:
-        start, first = self.here, self._index
-        path = self.path()
+        table = self.table_name()
         if self.at("("):
-            self._retreat(first)
+            path = table.args["path"]
             is_model = path[0].upper() in ("ML", "AI")
-            self.refuse("BigQuery ML" if is_model else f"Table-valued function {'.'.join(path)}")
-        quoted = self._index == first + 1  # `d.t` in one pair of backticks is never an array.
-        table = self.node(nodes.Table, start, path=path, quoted=quoted, as_of=self.as_of())
+            feature = "BigQuery ML" if is_model else f"Table-valued function {'.'.join(path)}"
+            raise unsupported(feature, nodes.position(table))
+        table.set("as_of", self.as_of())
         table.set("alias", self._table_alias())
         table.set("offset", self._offset())
-        table.set("as_of", table.args["as_of"] or self.as_of())
+        table.set("as_of", table.args.get("as_of") or self.as_of())
         return table
 
     def as_of(self) -> Node | None:
