@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.cluster import Cluster
 
+pytest_plugins = ["tests.support.s3"]
+
 
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory):

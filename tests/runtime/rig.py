@@ -1,4 +1,4 @@
-"""Real leaves and mixers under a serving tree that runs in the test, with stages written by hand."""
+"""Real leaves and mixers under a serving tree that runs in the test, on hand-written stages."""
 
 import asyncio
 import os

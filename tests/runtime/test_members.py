@@ -2,12 +2,12 @@
 
 import asyncio
 
-import psutil
 import pytest
 
 from keyaki.core.errors import KeyakiError, Reason, Unavailable
 from keyaki.core.stages import Hold, Task
 from tests.runtime.rig import ENDLESS, open_rig, pieces, rows_of, stage, until
+from tests.support.cluster import is_running
 
 
 async def test_a_query_waits_for_leaves_and_a_draining_leaf_waits_for_the_query(tmp_path):
@@ -71,10 +71,3 @@ async def test_waiting_is_bounded_in_number_and_in_time(tmp_path):
             Reason.RATE_LIMIT_EXCEEDED,
         ]
         assert rig.tree.status().queued == 0
-
-
-def is_running(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False

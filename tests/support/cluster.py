@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 import uuid
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -41,6 +42,12 @@ def wait_until(condition, seconds=60, what=None):
     return value
 
 
+def is_running(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
 def clean_environment():
     """This process's environment, without what would point a service at anything real."""
     kept = {k: v for k, v in os.environ.items() if not k.startswith(("KEYAKI_", "AWS_"))}
@@ -56,13 +63,14 @@ class Endpoint:
 
     def __init__(self, url, token, secret):
         self.url, self.token, self.secret = url, token, secret
+        self.timeout = 240
         self.http = requests.Session()
         self.http.trust_env = False
         self.http.headers["Authorization"] = f"Bearer {token}"
 
     def request(self, method, path, **options):
         """A raw response, to a request with the admin token."""
-        return self.http.request(method, self.url + path, **{"timeout": 240, **options})
+        return self.http.request(method, self.url + path, **{"timeout": self.timeout, **options})
 
     def api(self, method, path, **options):
         """The JSON answer of a route under the project in BigQuery's API."""
@@ -215,8 +223,7 @@ class Cluster(Endpoint):
 
     def services(self, role):
         """The live processes of one role, as psutil's."""
-        children = psutil.Process(self.process.pid).children()
-        alive = [child for child in children if child.status() != psutil.STATUS_ZOMBIE]
+        alive = filter(is_running, psutil.Process(self.process.pid).children())
         return [child for child in alive if child.cmdline()[-2:] == ["serve", role]]
 
     def restart(self, role):

@@ -11,7 +11,7 @@ from keyaki.core.members import HEARTBEAT_SECONDS, Member, Role, own_version
 
 log = logging.getLogger(__name__)
 
-_MISSED_HEARTBEATS = 7
+MISSED_HEARTBEATS = 7
 
 
 class Crew(NamedTuple):
@@ -67,7 +67,7 @@ class Membership:
             await asyncio.sleep(HEARTBEAT_SECONDS)
             for address, presence in list(self._present.items()):
                 presence.missed += 1
-                if presence.missed >= _MISSED_HEARTBEATS:
+                if presence.missed >= MISSED_HEARTBEATS:
                     self.remove(address, "stopped sending heartbeats")
 
     def crew(self, avoid: Collection[str] = ()) -> Crew | None:

@@ -1,0 +1,55 @@
+"""A chaos run."""
+
+import random
+import time
+from contextlib import suppress
+
+from tests.chaos.deployment import Deployment
+from tests.chaos.faults import schedule
+from tests.chaos.workload import Workload
+from tests.support.cluster import wait_until
+
+_VACUUM_EVERY = 10  # Faults.
+
+
+def run_chaos(folder, *, seed, faults, use_s3=True, leaves=3, say=print):
+    """Returns the workload, whose `violations` should be empty."""
+    rng = random.Random(seed)
+    with Deployment(folder, leaves=leaves, use_s3=use_s3) as deployment:
+        work = Workload(deployment.endpoint, seed, rows=60_000)
+        clients = [
+            (work.small_query, 0.2),
+            (work.shuffled_query, 0.05),
+            (work.audit, 0.3),
+            (work.stream, 0.3),
+            (work.load, 1),
+            (work.dml, 0.3),
+            (work.dml, 1),
+        ]
+        with work.running(clients):
+            for number, (name, fault) in enumerate(schedule(rng, faults, use_s3=use_s3), 1):
+                if number % _VACUUM_EVERY == 0:
+                    deployment.start_vacuum()
+                time.sleep(rng.uniform(0, 0.5))
+                fault(deployment, random.Random(rng.random()))
+                deployment.wait_until_whole()
+                say(f"{number:4} {name:30} {len(work.violations)} violations")
+
+        # With the faults over, nothing may fail.
+        for action in (work.stream, work.load, work.dml, work.shuffled_query, work.audit):
+            if (outcome := work.perform(action, deployment.endpoint(), rng)) != "ok":
+                work.violations.append(f"After the faults, {action.__name__} gave {outcome}")
+        with suppress(AssertionError):
+            wait_until(lambda: not deployment.leaks(), 30)
+        work.violations += [f"Leaked {what}: {n}" for what, n in deployment.leaks().items()]
+        work.violations += _secrets_in_logs(deployment)
+        return work
+
+
+def _secrets_in_logs(deployment):
+    storage_key = deployment.root.environment.get("AWS_SECRET_ACCESS_KEY")
+    secrets = [secret for secret in (deployment.token, deployment.secret, storage_key) if secret]
+    logs = {service.log: service.log.read_text(errors="replace") for service in deployment.services}
+    return [
+        f"A secret is in {log}" for log, text in logs.items() if any(s in text for s in secrets)
+    ]

@@ -1,0 +1,16 @@
+"""A gateway's vacuum, run as if no job lived longer than a chaos run lets one.
+
+The gateways' own vacuum keeps everything for hours, so it would have nothing to race with.
+"""
+
+from keyaki.core.settings import from_environment
+from keyaki.core.store import StoreSettings, now_ms, open_store
+from keyaki_storage import vacuum
+from keyaki_storage.maintenance import Maintenance
+from keyaki_storage.warehouse import Warehouse
+from tests.chaos.ledger import HANG_SECONDS
+
+if __name__ == "__main__":
+    vacuum.JOB_LIFE_MS = HANG_SECONDS * 1000
+    warehouse = Warehouse(open_store(from_environment(StoreSettings).data), 0)
+    Maintenance(warehouse).vacuum(now_ms())

@@ -1,0 +1,177 @@
+"""Clients that query, stream, load and change rows as careful applications do, checking each reply.
+
+A wrong answer, a contradiction of the ledger, a hang or an unexplained error is a violation.
+"""
+
+import random
+import threading
+import time
+import traceback
+import uuid
+from collections import Counter
+from contextlib import contextmanager, suppress
+
+import pyarrow as pa
+import requests
+
+from tests.chaos.answers import DATASET, SHUFFLED, SMALL, Answers
+from tests.chaos.ledger import ABSENT, BATCH_ROWS, HANG_SECONDS, Ledger, State, updated
+from tests.support.cluster import PROJECT, QueryFailed, wait_until
+
+# With these a client is told that nothing was changed. With `stopped`, that something may have been.
+RETRYABLE = ("backendError", "rateLimitExceeded")
+_DISCONNECTED = (requests.ConnectionError, requests.exceptions.ChunkedEncodingError)
+
+_EVENTS = f"{DATASET}.events"
+_NEW_ROWS = (
+    f"SELECT {{batch}} AS batch, n, 0 AS updates FROM UNNEST(GENERATE_ARRAY(1, {BATCH_ROWS})) n"
+)
+_INSERTS = [
+    f"INSERT INTO {_EVENTS} (batch, n, updates) {_NEW_ROWS}",
+    f"""MERGE {_EVENTS} e USING ({_NEW_ROWS}) s ON e.batch = s.batch AND e.n = s.n
+        WHEN NOT MATCHED THEN INSERT (batch, n, updates) VALUES (s.batch, s.n, s.updates)""",
+]
+_CHANGES = [
+    (f"UPDATE {_EVENTS} SET updates = updates + 1 WHERE batch = {{batch}}", updated),
+    (
+        f"""MERGE {_EVENTS} e USING ({_NEW_ROWS}) s ON e.batch = s.batch AND e.n = s.n
+            WHEN MATCHED THEN UPDATE SET updates = e.updates + 1""",
+        updated,
+    ),
+    (f"DELETE FROM {_EVENTS} WHERE batch = {{batch}}", lambda _: ABSENT),
+]
+
+
+class Workload:
+    def __init__(self, new_endpoint, seed, rows):
+        self._new_endpoint, self._seed = new_endpoint, seed
+        self._lock = threading.Lock()
+        self._ledger = Ledger()
+        self.counts = Counter()
+        self.violations = []
+        self.answers = Answers(new_endpoint(), rows)
+        new_endpoint().query(f"CREATE TABLE {_EVENTS} (batch INT64, n INT64, updates INT64)")
+
+    @contextmanager
+    def running(self, clients):
+        """Each client is an action to repeat, and the seconds to rest between turns."""
+        stop = threading.Event()
+
+        def repeat(number, action, rest):
+            endpoint, rng = self._new_endpoint(), random.Random(f"{self._seed} {number}")
+            endpoint.timeout = HANG_SECONDS
+            while not stop.wait(rest):
+                self.perform(action, endpoint, rng)
+
+        threads = [threading.Thread(target=repeat, args=(i, *c)) for i, c in enumerate(clients)]
+        for thread in threads:
+            thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            for thread in threads:
+                thread.join()
+
+    def perform(self, action, endpoint, rng):
+        """Counts and returns the outcome."""
+        try:
+            outcome = action(endpoint, rng) or "ok"
+        except _DISCONNECTED:
+            outcome = "disconnected"
+            time.sleep(0.2)
+        except Exception as error:
+            outcome = getattr(error, "reason", None)
+            if outcome not in RETRYABLE:
+                outcome = "violation"
+                self.violations.append(f"{action.__name__}: {traceback.format_exc(limit=-2)}")
+        with self._lock:
+            self.counts[action.__name__, outcome] += 1
+        return outcome
+
+    def small_query(self, endpoint, rng):
+        self._ask(endpoint, rng, SMALL)
+
+    def shuffled_query(self, endpoint, rng):
+        self._ask(endpoint, rng, SHUFFLED)
+
+    def audit(self, endpoint, rng):
+        sql = f"SELECT batch, COUNT(*), COUNT(DISTINCT n), SUM(updates) FROM {_EVENTS} GROUP BY 1"
+        mark = self._ledger.mark()
+        rows = endpoint.rows(sql, use_cache=rng.random() < 0.5)
+        wrong = self._ledger.contradictions(mark, {row[0]: State(*row[1:]) for row in rows})
+        assert not wrong, wrong[:5]
+
+    def stream(self, endpoint, rng):
+        batch = self._ledger.begin_insert()
+        rows = [{"insertId": f"{batch}-{row['n']}", "json": row} for row in _rows(batch)]
+        path = f"datasets/{DATASET}/tables/events/insertAll"
+        reply = _persist(lambda: endpoint.api("POST", path, json={"rows": rows}))
+        assert not reply.get("insertErrors"), reply
+        self._ledger.acknowledge(batch)
+
+    def load(self, endpoint, rng):
+        batch = self._ledger.begin_insert()
+        table = {"projectId": PROJECT, "datasetId": DATASET, "tableId": "events"}
+        configuration = {"load": {"sourceFormat": "PARQUET", "destinationTable": table}}
+        rows = pa.Table.from_pylist(_rows(batch))
+        return self._run_job(endpoint, batch, configuration, lambda job: endpoint.upload(job, rows))
+
+    def dml(self, endpoint, rng):
+        sql, change = rng.choice(_CHANGES)
+        if rng.random() < 0.3 or (batch := self._ledger.begin_change(rng, change)) is None:
+            sql, batch = rng.choice(_INSERTS), self._ledger.begin_insert()
+        configuration = {"query": {"query": sql.format(batch=batch), "useLegacySql": False}}
+        return self._run_job(
+            endpoint, batch, configuration, lambda job: endpoint.api("POST", "jobs", json=job)
+        )
+
+    def _ask(self, endpoint, rng, queries):
+        sql, expected = self.answers.pick(rng, queries)
+        answer = endpoint.query(sql, dataset=DATASET)
+        assert answer["rows"] == expected, f"{sql} gave {answer['rows']}, not {expected}"
+        with self._lock:
+            self.counts["attempts", "repeated"] += answer["stats"]["attempts"] - 1
+
+    def _run_job(self, endpoint, batch, configuration, submit):
+        job_id = uuid.uuid4().hex
+        job = {"jobReference": {"jobId": job_id}, "configuration": configuration}
+
+        def submit_once():
+            try:
+                submit(job)
+            except QueryFailed as error:
+                if error.reason != "duplicate":
+                    raise
+
+        def status():
+            found = endpoint.api("GET", f"jobs/{job_id}")["status"]
+            return found if found["state"] == "DONE" else None
+
+        _persist(submit_once)
+        error = wait_until(lambda: _persist(status), HANG_SECONDS, job_id).get("errorResult")
+        if error is None:
+            return self._ledger.acknowledge(batch)
+        if error["reason"] in RETRYABLE:
+            self._ledger.refuse(batch)
+        elif error["reason"] != "stopped":
+            raise QueryFailed(error)
+        return error["reason"]
+
+
+def _rows(batch):
+    return [{"batch": batch, "n": n, "updates": 0} for n in range(1, BATCH_ROWS + 1)]
+
+
+def _persist(request):
+    """Sends a request again, unchanged, for as long as BigQuery's clients would."""
+    deadline = time.monotonic() + 2 * HANG_SECONDS
+    while time.monotonic() < deadline:
+        try:
+            with suppress(*_DISCONNECTED):
+                return request()
+        except QueryFailed as error:
+            if error.reason not in RETRYABLE:
+                raise
+        time.sleep(0.2)
+    raise TimeoutError("A request never succeeded")

@@ -1,0 +1,92 @@
+"""`keyaki up`, as its user sees it."""
+
+import json
+import signal
+import socket
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
+
+import psutil
+import pyarrow as pa
+import pytest
+import requests
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from keyaki.core.http_network import SECRET_HEADER
+from keyaki.core.members import HEARTBEAT, TREE_STATUS
+from tests.support.cluster import Cluster, is_running, wait_until
+
+ROLES = ("root", "gateway", "mixer", "leaf")
+
+
+@pytest.fixture
+def certificate(tmp_path):
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name.from_rfc4514_string("CN=keyaki")
+    names = [x509.DNSName("keyaki.test"), x509.IPAddress(ip_address("127.0.0.1"))]
+    now, day = datetime.now(UTC), timedelta(days=1)
+    signed = (
+        x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+        .add_extension(x509.SubjectAlternativeName(names), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain)
+    (tmp_path / "tls.pem").write_bytes(signed.public_bytes(pem) + private)
+    return tmp_path / "tls.pem"
+
+
+def test_a_cluster_with_tls_shuffles_restarts_a_leaf_and_stops(start_cluster, certificate):
+    cluster = start_cluster(tls_cert=certificate, tls_name="keyaki.test", broadcast_threshold=0)
+    cluster.load("d.t", *(pa.table({"n": range(i, 40000, 2)}) for i in range(2)))
+    sql = "SELECT COUNT(*) FROM d.t a JOIN d.t b ON a.n = b.n + 1"
+    assert cluster.rows(sql) == [[39999]]
+    status = cluster.tree()
+    assert all(member.address.startswith("https://") for member in status.leaves + status.mixers)
+    with pytest.raises(requests.ConnectionError):
+        cluster.http.get(cluster.url.replace("https", "http") + "/healthz")
+
+    cluster.restart("leaf")
+    assert cluster.rows(sql) == [[39999]]
+
+    processes = psutil.Process(cluster.process.pid).children(recursive=True)
+    cluster.process.send_signal(signal.SIGINT)
+    assert cluster.process.wait(60) == 0
+    wait_until(lambda: not any(map(is_running, processes)))
+    assert not list((cluster.folder / "cache").iterdir())
+
+
+def test_logs_name_the_job_and_attempt_in_every_service_and_no_secret(cluster, dataset):
+    cluster.load(f"{dataset}.t", *[pa.table({"n": [1, 2]})] * 2)
+    job = cluster.bigquery.query(f"SELECT n, COUNT(*) FROM {dataset}.t GROUP BY n")
+    job.result()
+    log = cluster.log.read_text()
+    lines = [json.loads(line) for line in log.splitlines() if job.job_id in line]
+    staged = [line for line in lines if line["service"] in ("mixer", "leaf")]
+    assert {line["service"] for line in staged} == {"mixer", "leaf"}
+    assert len({line["attempt"] for line in staged}) == 1
+    commands = str([process.cmdline() for role in ROLES for process in cluster.services(role)])
+    assert not any(secret in log + commands for secret in (cluster.token, cluster.secret))
+
+
+@pytest.mark.parametrize("route", [HEARTBEAT, TREE_STATUS])
+def test_the_public_token_opens_no_internal_route(cluster, route):
+    for headers in ({}, {SECRET_HEADER: cluster.token}):
+        assert cluster.request("POST", route.path, headers=headers).status_code == 401
+
+
+def test_mistakes_stop_it_with_their_cause(tmp_path):
+    cluster = Cluster(tmp_path)
+    command = ("up", "--data", cluster.data, "--port", cluster.port)
+    with socket.create_server(("127.0.0.1", cluster.port)):
+        assert f"Port {cluster.port} is in use" in cluster.cli(*command).stderr
+    assert "is not a size" in cluster.cli(*command, "--leaf-memory", "lots").stderr
+    assert "too little" in cluster.cli(*command, "--leaf-memory", "100MB").stderr
+    broken = cluster.cli(
+        *command, "--leaves", 1, env=cluster.environment | {"KEYAKI_CACHE_SIZE": "x"}
+    )
+    assert broken.returncode == 1
+    assert "KEYAKI_CACHE_SIZE is invalid" in broken.stderr
+    assert "Traceback" not in broken.stderr
