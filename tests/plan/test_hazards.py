@@ -1,7 +1,6 @@
 """Mistakes that distributed engines have made, each with the answer that is right."""
 
 import math
-from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
@@ -133,13 +132,14 @@ CASES = {
         [(2,)],
     ),
     "nor timestamps by their milliseconds": (
-        "SELECT t FROM times WHERE t > TIMESTAMP_MICROS(1000009)",
-        [(datetime(1970, 1, 1, 0, 0, 1, 10, UTC),)],
+        "SELECT UNIX_MICROS(t) FROM times WHERE t > TIMESTAMP_MICROS(1000009)",
+        [(1000010,)],
     ),
     "pruning remembers NaN": ("SELECT COUNT(*) FROM floats WHERE NOT (f <= 1)", [(2,)]),
     "a guard stays ahead of what it guards": (
-        "SELECT COUNT(*) FROM many JOIN (SELECT 3 AS k) USING (k) WHERE 1 / (many.k - 1) > 0",
-        [(120,)],
+        "SELECT COUNT(*) FROM (SELECT * FROM many WHERE MOD(k, 9) != 1) JOIN ten USING (k)"
+        " WHERE MOD(k, 7) != 2 AND 1 / (k - 1) / (k - 2) > 0",
+        [(360,)],
     ),
     "a subquery fails only if a row needs it": (
         "SELECT SUM(IF(k > 99, (SELECT i FROM many), 1)) FROM ten",

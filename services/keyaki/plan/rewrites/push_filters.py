@@ -1,8 +1,8 @@
 """Moves each condition as close to the scans as it can go.
 
 On the way it turns outer joins into inner ones where NULLs would be rejected anyway, and derives
-what a condition implies for each side of a join. A condition that may fail never moves to where it
-would see rows that something else was going to drop.
+what a condition implies for each side of a join. A condition that may fail never overtakes one
+that was written before it. As in BigQuery, it may see rows that a join would have dropped.
 """
 
 from dataclasses import replace
@@ -125,15 +125,19 @@ def _take(
     """What one side can check alone, with what the rest imply for it; and the rest."""
 
     def is_local(condition: Expr) -> bool:
-        is_safe = not may_fail(condition) and not is_volatile(condition)
-        return is_safe and columns_of(condition).isdisjoint(other)
+        return not is_volatile(condition) and columns_of(condition).isdisjoint(other)
 
-    taken, rest = split_guarded(conditions, is_local)
+    keys = [condition for condition in conditions if key_pair(condition, side, other)]
+    taken, rest = split_guarded((c for c in conditions if c not in keys), is_local)
     for condition in rest:
         options = [[c for c in conjuncts(option) if is_local(c)] for option in disjuncts(condition)]
-        if len(options) > 1 and all(options) and not has_subquery(condition):
+        if (
+            len(options) > 1
+            and all(options)
+            and not (has_subquery(condition) or may_fail(condition))
+        ):
             taken.append(any_of(dict.fromkeys(map(all_of, options))))
-    return taken, rest
+    return taken, keys + rest
 
 
 def _carried_over(

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from keyaki.core.stages import GATHERED, ScanColumn, ScanInput
 from keyaki.core.tables import Shard
-from keyaki.core.types import quote_text
+from keyaki.core.types import Kind, quote_text
 from keyaki.plan.estimates import estimate
 from keyaki.plan.inspect import has_subquery, join_keys, outer_columns
 from keyaki.plan.nodes import Merged, Read, ShardScan, Top
@@ -166,7 +166,8 @@ class _Writer:
         return replace(select, items=items or _NO_COLUMNS).text()
 
     def _items(self, items: Iterable[tuple[Column, Expr]]) -> str:
-        return ", ".join(f"{self.expr(e)} AS {self.expr(c)}" for c, e in items) or _NO_COLUMNS
+        texts = (self.expr(c) if e == c else f"{self.expr(e)} AS {self.expr(c)}" for c, e in items)
+        return ", ".join(texts) or _NO_COLUMNS
 
     def _renamed(self, name: str, values: Iterable[str], columns: Sequence[Column]) -> _Select:
         items = (f"{v} AS {self.expr(c)}" for v, c in zip(values, columns, strict=True))
@@ -192,7 +193,13 @@ class _Writer:
             probe, build, keyword = build, probe, _FLIPPED[node.kind]
         left, right = self.select(probe).bare(), self.select(build).bare()
         second = f"({right.text()})" if right.is_join else right.source
-        source = f"{left.source} {keyword} {second} ON {self.expr(node.condition)}"
+        # GoogleSQL's equality of floats and structs is no plain `=`, but implies one that hashes.
+        hashable = "".join(
+            f"({self.expr(pair.left)}) IS NOT DISTINCT FROM ({self.expr(pair.right)}) AND "
+            for pair in join_keys(node)
+            if pair.left.type.contains(Kind.FLOAT64, Kind.STRUCT)
+        )
+        source = f"{left.source} {keyword} {second} ON {hashable}({self.expr(node.condition)})"
         return _Select(source, is_join=True)
 
     def _unnest(self, node: Unnest) -> _Select:
@@ -235,7 +242,7 @@ class _Writer:
         # SQL would give an aggregate of outer columns alone to the outer query, unless they
         # are first made columns of this one.
         if outer := sorted(map(self.expr, outer_columns(node) - set(node.input.columns))):
-            below = replace(below, items=f"*, {', '.join(f'{c} AS {c}' for c in outer)}").open()
+            below = replace(below, items=f"*, {', '.join(outer)}").open()
         places = ", ".join(str(i + 1) for i in range(len(node.keys)))
         items = self._items((*node.keys, *node.aggregates))
         return replace(below, items=items, tail=places and f" GROUP BY {places}")
