@@ -63,7 +63,7 @@ class CatalogState(State[CatalogEntry]):
         )
 
     def size(self) -> int:
-        return sum(map(len, (self.keys, self.datasets, self.tables, self.routines, self.former)))
+        return len(self.keys) + len(self.datasets) + len(self.tables) + len(self.routines)
 
     def dataset(self, name: DatasetName) -> Dataset:
         if name not in self.datasets:

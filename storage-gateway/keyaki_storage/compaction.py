@@ -88,8 +88,7 @@ def _swap(log: TableLog, old: list[Shard], new: list[Shard]) -> None:
         return None if yields else entry
 
     log.catch_up()
-    log.append(propose)
-    if new[0].key in log.state.shards:
+    if log.append(propose):
         _MERGED.inc(len(old))
 
 

@@ -104,24 +104,24 @@ class Journal(Generic[E, S]):
             self._apply(entry)
         self._current_at = started
 
-    def append(self, propose: Callable[[S], E | None], key: str | None = None) -> None:
+    def append(self, propose: Callable[[S], E | None], key: str | None = None) -> bool:
         """Writes the entry that `propose` gives, and asks again if another gateway got in first.
 
-        Call `catch_up` before it. If this raises Unavailable the entry may yet have been written,
-        and the same `key` keeps a second call from writing it twice.
+        Call `catch_up` before it. False if there was nothing to write. After Unavailable the entry
+        may yet have been written, and the same `key` keeps a second call from writing it twice.
         """
         with self.writing:
             while True:
                 with self.lock:
                     entry = None if key in self.state.keys else propose(self.state)
                     if entry is None:
-                        return
+                        return False
                     entry.version = self.state.version + 1
                     entry.time_ms = max(now_ms(), self.state.time_ms)
                     entry.keys = {key: entry.time_ms} if key else {}
                 if self._store.create(self._key(entry.version), self._codec.encode(entry)):
                     self._apply(entry)
-                    return
+                    return True
                 self.catch_up()
 
     def entry(self, version: int) -> E | None:

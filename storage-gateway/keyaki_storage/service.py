@@ -42,8 +42,13 @@ def gateway_application(network: Network, warehouse: Warehouse) -> web.Applicati
 
     def serve(route: Route[Request, Reply], handler: Callable[[Request], Reply]) -> None:
         """A thread runs to its end even if the caller hangs up, so a commit is never cut short."""
-        timed = _CALLS.labels(route.path.removeprefix(INTERNAL)).time()(handler)
-        answer(app, route, lambda request: asyncio.to_thread(timed, request))
+        calls = _CALLS.labels(route.path.removeprefix(INTERNAL))
+
+        async def handle(request: Request) -> Reply:
+            with calls.time():
+                return await asyncio.to_thread(handler, request)
+
+        answer(app, route, handle)
 
     datasets = Datasets(warehouse.catalog)
     answer(app, gateway.INSERT, Streams(warehouse).insert)

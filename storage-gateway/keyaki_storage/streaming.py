@@ -146,15 +146,14 @@ class _Stream:
         commit = Commit(table=batches[0].table, add=self._write_shards(batches[0], rows, ids))
         entry = TableEntry(operation=Operation.STREAM, add=commit.add)
 
-        def propose(state: TableState) -> TableEntry:
+        def propose(state: TableState) -> TableEntry | None:
             commits.entry_for(commit, state)
-            if state.version != self._ids.version:
-                self._ids.catch_up(log)
-                if self._ids.known(ids):
-                    raise Conflict("Another gateway is storing the same rows")
-            return entry
+            return entry if state.version == self._ids.version else None
 
-        log.append(propose)
+        while not log.append(propose):
+            self._ids.catch_up(log)
+            if self._ids.known(ids):
+                raise Conflict("Another gateway has just stored some of these rows")
         self._ids.learn(entry, ids)
         _ROWS.labels("stored").inc(len(ids))
 

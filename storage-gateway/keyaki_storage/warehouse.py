@@ -4,6 +4,7 @@ Every method blocks, and first looks in the store for what other gateways have w
 that races the drop or replacement of its table counts as having come just before it.
 """
 
+import operator
 import threading
 import time
 import uuid
@@ -29,7 +30,7 @@ from keyaki_storage.table_state import TableState
 T = TypeVar("T")
 R = TypeVar("R")
 
-_PARALLEL_REQUESTS = 16
+_PARALLEL_REQUESTS = 48
 
 
 class Warehouse:
@@ -46,7 +47,7 @@ class Warehouse:
         """Each name's log, up to date and without what has expired."""
         # Names seldom move, so their logs are read in the same round trip as the catalog.
         guessed = {self.log(id_) for id_ in map(self.catalog.state.tables.get, names) if id_}
-        self.each(lambda journal: journal.catch_up(), [self.catalog, *guessed])
+        self.each(operator.call, [self.catalog.catch_up, *(log.catch_up for log in guessed)])
         logs = [self.log(id_) if id_ else None for id_ in map(self.catalog.state.tables.get, names)]
         self.each(TableLog.catch_up, {log for log in logs if log} - guessed)
         return [log and self._unexpired(name, log) for name, log in zip(names, logs, strict=True)]
@@ -75,7 +76,10 @@ class Warehouse:
             return [log for log in self._logs.values() if log.id in live and log.state.version >= 0]
 
     def each(self, request: Callable[[T], R], items: Iterable[T]) -> list[R]:
-        """Calls `request` on every item: at once if the store is remote, else one by one."""
+        """Calls `request` on every item: at once if the store is remote, else one by one.
+
+        Hold no journal's lock meanwhile: the threads that would serve you may be waiting for it.
+        """
         return [*(self._requests.map(request, items) if self._is_remote else map(request, items))]
 
     def table(self, name: TableName) -> TableSummary:
@@ -99,8 +103,11 @@ class Warehouse:
         logs = self.find(request.tables)
         catalog = self.catalog.state
         return [
-            *(log and log.state.table.stamp(log.state.version) for log in logs),
-            *(routine and routine.etag for routine in map(catalog.routines.get, request.routines)),
+            *(log.state.table.stamp(log.state.version) if log else None for log in logs),
+            *(
+                found.etag if found else None
+                for found in map(catalog.routines.get, request.routines)
+            ),
             *(str(catalog.changed[d]) if d in catalog.datasets else None for d in request.datasets),
         ]
 

@@ -141,7 +141,9 @@ class CsvReader:
                 column_names=names, use_threads=False, block_size=len(data) + 1
             ),
             pyarrow.csv.ParseOptions(
-                self._delimiter, self._options.quote or False, newlines_in_values=True
+                delimiter=self._delimiter,
+                quote_char=self._options.quote or False,
+                newlines_in_values=True,
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()),
@@ -160,7 +162,10 @@ class CsvReader:
 def split_csv(
     lines: Iterator[str], delimiter: str, quote: str, *, strict: bool = False
 ) -> Iterator[list[str]]:
-    quoting = csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
     return csv.reader(
-        lines, delimiter=delimiter, quotechar=quote or None, quoting=quoting, strict=strict
+        lines,
+        delimiter=delimiter,
+        quotechar=quote or None,
+        quoting=csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE,
+        strict=strict,
     )

@@ -144,7 +144,9 @@ class JsonRows:
                 pass
         if field.kind is Kind.TIMESTAMP and types <= {int, float} and (times := _epoch(values)):
             return times
-        if types != {str}:
+        if types <= {int, str, Decimal}:
+            values = [None if value is None else str(value) for value in values]
+        else:
             values = [_as_text(value, i, field, path, reject) for i, value in enumerate(values)]
         return parse_texts(pa.array(values, pa.string()), field.kind, path, reject)
 

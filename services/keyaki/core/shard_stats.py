@@ -88,12 +88,13 @@ class LeafStats:
         Each further sample is taken to bring that share of what the one before it brought. This
         holds both for values drawn at random from a set and for a sorted key.
         """
-        first = len(self._head) - self._head.null_count
+        first: int = len(self._head) - self._head.null_count
         if self._count == self._sampled:
-            return int(first)
-        new = 1 - pc.is_in(self._tail, self._head).true_count / len(self._tail)
+            return first
+        new: float = 1 - pc.is_in(self._tail, self._head).true_count / len(self._tail)
         samples = self._count / self._sampled
-        return max(1, round(first * (samples if new == 1 else (1 - new**samples) / (1 - new))))
+        growth = samples if new == 1 else (1 - math.pow(new, samples)) / (1 - new)
+        return max(1, round(first * growth))
 
 
 def _logical_bytes(values: pa.ChunkedArray) -> int:

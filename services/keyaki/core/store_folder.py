@@ -70,7 +70,7 @@ class FolderStore(ObjectStore):
         return (key for key in self._scan(prefix) if key.endswith("/"))
 
     def delete(self, keys: Iterable[str]) -> None:
-        folders = set()
+        folders: set[Path] = set()
         for key in keys:
             self.local_path(key).unlink(missing_ok=True)
             folders.update(Path(key).parents[:-2])

@@ -30,10 +30,6 @@ class CsvSample:
     header: list[str] | None
     rows: list[list[str]]
 
-    @property
-    def width(self) -> int:
-        return len(self.header) if self.header else max(map(len, self.rows[:1]), default=0)
-
 
 def sample_csv(
     store: ObjectStore, file: SourceFile, options: SourceOptions, characters: int, known: set[str]
@@ -63,20 +59,16 @@ def sample_csv(
     return CsvSample(file, replace(options, skip_leading_rows=skip), header, rows)
 
 
-def _column_names(sample: CsvSample, known: set[str]) -> list[str]:
-    """Empty where the header gives none."""
-    if sample.header is None:
-        return [""] * sample.width
-    return [name if name.lower() in known else re.sub(r"\W", "_", name) for name in sample.header]
-
-
 def detect_fields(samples: list[CsvSample], known: set[str]) -> tuple[list[Field], list[list[str]]]:
     """The columns of all the files, and for each file the names of its own in order."""
     texts: dict[str | int, list[str]] = {}
     spellings: dict[str | int, str] = {}
     layouts: list[list[str | int]] = []
+    # A file that was split into parts has its header only in the first.
+    first_header = next((sample.header for sample in samples if sample.header), None)
     for sample in samples:
-        names = _column_names(sample, known)
+        header = sample.header or first_header or [""] * max(map(len, sample.rows[:1]), default=0)
+        names = [name if name.lower() in known else re.sub(r"\W", "_", name) for name in header]
         layout = [name.lower() or index for index, name in enumerate(names)]
         for index, (key, name) in enumerate(zip(layout, names, strict=True)):
             if layout.index(key) < index:

@@ -50,7 +50,7 @@ class Loader:
         self, request: LoadRequest, files: list[SourceFile], progress: Progress, user: str
     ) -> LoadOutcome:
         existing = await self._gateway.find_table(split_decorator(request.destination)[0])
-        planner = Planner(self._store, request, existing and existing.table)
+        planner = Planner(self._store, request, existing.table if existing else None)
         plan = await asyncio.to_thread(planner.plan, files)
         commit = await self._planned_commit(request, plan.fields)
         table = commit.table

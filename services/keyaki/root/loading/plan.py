@@ -15,6 +15,7 @@ from keyaki.core.store import ObjectStore
 from keyaki.core.tables import INGESTION_TIME, Field, Mode, Table, find_field
 from keyaki.core.types import Kind
 from keyaki.root.loading import csv_sample, json_sample, parquet
+from keyaki.root.loading.csv_sample import CsvSample
 from keyaki.root.loading.pieces import parquet_pieces, text_pieces
 from keyaki.root.loading.request import LoadRequest
 
@@ -72,12 +73,7 @@ class Planner:
         layouts = [[field.name for field in declared]] * len(files)
         detected: Sequence[Field] = declared
         if self._detects:
-            samples = _each(
-                lambda file: csv_sample.sample_csv(
-                    self._store, file, self._options, characters, names
-                ),
-                files,
-            )
+            samples = self._csv_samples(files, characters, names)
             options = [sample.options for sample in samples]
             if not self._request.fields and (not declared or any(s.header for s in samples)):
                 detected, layouts = csv_sample.detect_fields(samples, names)
@@ -89,6 +85,18 @@ class Planner:
                 cut = text_pieces(self._store, file, file_options)
                 pieces += [replace(piece, columns=columns) for piece in cut]
         return LoadPlan(fields, pieces)
+
+    def _csv_samples(
+        self, files: list[SourceFile], characters: int, names: set[str]
+    ) -> list[CsvSample]:
+        def sample(file: SourceFile) -> CsvSample:
+            return csv_sample.sample_csv(self._store, file, self._options, characters, names)
+
+        samples = _each(sample, files)
+        # One file's header shows that of another, whose own rows were too few to tell it by.
+        names = names | {name.lower() for found in samples for name in found.header or ()}
+        unsure = any(s.header for s in samples) and not all(s.header for s in samples)
+        return _each(sample, files) if unsure else samples
 
     def _fields(self, detect: Callable[[], Sequence[Field]]) -> tuple[Field, ...]:
         if self._request.fields:

@@ -1,0 +1,65 @@
+"""The root's loader and a gateway over loopback. Pieces are read here instead of in slots."""
+
+import uuid
+from contextlib import asynccontextmanager
+
+from keyaki.cli.up_supervisor import free_ports
+from keyaki.core.gateway_client import GatewayClient
+from keyaki.core.http_client import Peers
+from keyaki.core.http_network import Network
+from keyaki.core.http_server import listening
+from keyaki.core.loads import SourceFile, SourceFormat, SourceOptions
+from keyaki.root.engine.progress import Progress
+from keyaki.root.loading import Loader, LoadRequest
+from keyaki.slot.loading import load_piece
+from keyaki_storage.service import gateway_application
+from tests.storage.gateway import NAME, Gateway
+
+FORMATS = {"csv": SourceFormat.CSV, "json": SourceFormat.JSON, "parquet": SourceFormat.PARQUET}
+
+
+class Loads:
+    def __init__(self, gateway, client):
+        self.gateway, self.client = gateway, client
+        self.loader = Loader(gateway.store, client, self)
+        self.pieces = []
+
+    async def load(self, pieces, target, progress):
+        self.pieces = pieces
+        return [
+            shard for piece in pieces for shard in load_piece(self.gateway.store, piece, target)
+        ]
+
+    async def run(self, suffix, *contents, destination=NAME, **settings):
+        """Loads files named 0.csv, 1.csv and so on. The schema is detected unless it is given."""
+        files = []
+        for number, content in enumerate(contents):
+            data = content.encode() if isinstance(content, str) else content
+            files.append(SourceFile(f"{number}.{suffix}", f"in/{uuid.uuid4().hex}", len(data)))
+            self.gateway.store.put(files[-1].key, data)
+        options = {k: settings.pop(k) for k in SourceOptions.__struct_fields__ if k in settings}
+        request = LoadRequest(
+            destination=destination,
+            uploads=tuple(files),
+            options=SourceOptions(format=FORMATS[suffix], **options),
+            **{"autodetect": "fields" not in settings, **settings},
+        )
+        return await self.loader.load(request, Progress("job"), user="admin")
+
+    def rows(self):
+        return self.gateway.rows()
+
+    def values(self):
+        return [tuple(row.values()) for row in self.rows()]
+
+    def schema(self):
+        return {field.name: str(field.type) for field in self.gateway.table(NAME).table.fields}
+
+
+@asynccontextmanager
+async def running_loads(folder):
+    gateway = Gateway(folder)
+    gateway.create_dataset()
+    network = Network(uuid.uuid4().hex, port=next(free_ports()))
+    async with listening(gateway_application(network, gateway), network), Peers(network) as peers:
+        yield Loads(gateway, GatewayClient(peers, network.address))

@@ -1,0 +1,53 @@
+import pytest
+
+from keyaki.core.errors import KeyakiError, NotFound, Reason
+from keyaki.root.engine.progress import Progress
+from keyaki.root.loading import LoadRequest, allowed_location
+from keyaki.root.loading.sources import find_files
+from tests.storage.gateway import NAME
+
+
+@pytest.fixture
+def bucket(s3, monkeypatch):
+    name = s3.bucket()
+    settings = {
+        "KEYAKI_DATA": f"s3://{name}/lake/warehouse",
+        "KEYAKI_LOAD_URI_PREFIXES": f"s3://{name}/lake, s3://{name}/inbox/",
+    }
+    for variable, value in (s3.environment | settings).items():
+        monkeypatch.setenv(variable, value)
+    return name
+
+
+@pytest.mark.parametrize(
+    "key", ["private/a.csv", "inbox-private/a.csv", "in*", "lake/warehouse/tables/a.parquet"]
+)
+def test_only_allowed_prefixes_outside_the_warehouse_can_be_read(bucket, key):
+    with pytest.raises(KeyakiError) as refused:
+        find_files((f"s3://{bucket}/{key}",))
+    assert refused.value.reason is Reason.ACCESS_DENIED
+
+
+@pytest.mark.parametrize("key", ["inbox/../private/a", "lake//warehouse/a", "lake/./warehouse/a"])
+def test_a_key_cannot_be_indirect(bucket, key):
+    with pytest.raises(KeyakiError, match="not a URI of the form"):
+        allowed_location(f"s3://{bucket}/{key}")
+
+
+def test_no_uri_is_allowed_by_default(bucket, monkeypatch):
+    monkeypatch.delenv("KEYAKI_LOAD_URI_PREFIXES")
+    with pytest.raises(KeyakiError, match="KEYAKI_LOAD_URI_PREFIXES"):
+        allowed_location(f"s3://{bucket}/inbox/a.csv")
+
+
+async def test_a_wildcard_matches_everything_but_the_warehouse(loads, s3, bucket):
+    keys = ["lake/1.csv", "lake/deep/2.csv", "lake/3.txt", "lake/warehouse/4.csv"]
+    for number, key in enumerate(keys, 1):
+        s3.client.put_object(Bucket=bucket, Key=key, Body=f"id\n{number}\n".encode())
+    uris = (f"s3://{bucket}/lake/*.csv", f"s3://{bucket}/lake/1.csv")
+    request = LoadRequest(destination=NAME, source_uris=uris, autodetect=True)
+    outcome = await loads.loader.load(request, Progress("job"), user="admin")
+    assert (outcome.input_files, loads.values()) == (2, [(1,), (2,)])
+    for absent in ("lake/absent.csv", "lake/absent*"):
+        with pytest.raises(NotFound, match="Not found: URI"):
+            find_files((f"s3://{bucket}/{absent}",))

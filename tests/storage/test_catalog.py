@@ -1,0 +1,158 @@
+import time
+from datetime import date
+
+import pytest
+from msgspec.structs import replace
+
+from keyaki.core import gateway as messages
+from keyaki.core.catalog import Routine
+from keyaki.core.errors import Duplicate, KeyakiError, NotFound, Reason
+from keyaki.core.gateway import DeleteTable, Disposition, GetVersions, UpdateTable
+from keyaki.core.store import now_ms
+from keyaki.core.tables import Field, Mode, RangePartitioning, TimePartitioning
+from keyaki.core.types import INT64, Kind
+from tests.storage.gateway import DATASET, HOUR_MS, ID, NAME
+
+
+def moment():
+    """A time with no commit in the same millisecond."""
+    time.sleep(0.002)
+    now = now_ms()
+    time.sleep(0.002)
+    return now
+
+
+def nested(depth):
+    return Field("s", Kind.STRUCT, fields=(nested(depth - 1),)) if depth else ID
+
+
+def test_a_dataset_in_use_is_dropped_only_with_its_contents(gateway):
+    gateway.create()
+    with pytest.raises(Duplicate):
+        gateway.create_dataset()
+    with pytest.raises(KeyakiError, match="still in use"):
+        gateway.datasets.delete(messages.DeleteDataset(DATASET, cascade=False))
+    request = messages.DeleteDataset(DATASET, cascade=True)
+    gateway.datasets.delete(request)
+    with pytest.raises(NotFound, match="Dataset p:d"):
+        gateway.table(NAME)
+    gateway.create_dataset()
+    gateway.another().datasets.delete(request)  # Sent again, it must not drop the new dataset.
+    assert gateway.tables(DATASET) == []
+
+
+def test_versions_change_with_everything_that_a_result_depends_on(gateway):
+    other = gateway.another()
+    routine = Routine(name=NAME, parameters=(("x", INT64), ("y", None)), body="x")
+    seen = []
+
+    def note():
+        seen.append(tuple(other.versions(GetVersions((NAME,), (NAME,), (DATASET,)))))
+
+    note()
+    table = gateway.create()
+    for change in [
+        lambda: None,
+        lambda: gateway.append(table, [1]),
+        lambda: gateway.update(UpdateTable(replace(table, description="new"), None)),
+        lambda: gateway.create(disposition=Disposition.REPLACE),
+        lambda: gateway.create(name=replace(NAME, table="other")),
+        lambda: gateway.datasets.put_routine(messages.PutRoutine(routine, replace=False)),
+        lambda: gateway.delete(DeleteTable(NAME)),
+    ]:
+        change()
+        note()
+    assert len(set(seen)) == len(seen)
+    assert other.datasets.routine(NAME).parameters == routine.parameters
+
+
+def test_a_dropped_column_does_not_come_back(gateway):
+    table = gateway.create(ID, Field("secret", Kind.STRING))
+    gateway.append(table, [1], ["old"])
+    gateway.update(UpdateTable(replace(table, fields=(ID,)), None))
+    table = gateway.update(
+        UpdateTable(replace(table, fields=(ID, Field("SECRET", Kind.INT64))), None)
+    )
+    gateway.append(table, [2], [5])
+    assert gateway.rows() == [{"id": 1, "SECRET": None}, {"id": 2, "SECRET": 5}]
+
+
+def test_renaming_keeps_the_rows(gateway):
+    table = gateway.create()
+    gateway.append(table, [1])
+    gateway.update(UpdateTable(table.with_column_renamed(ID, "key").with_column(ID), table.etag))
+    name = replace(NAME, table="renamed")
+    gateway.rename(messages.RenameTable(NAME, name))
+    assert gateway.another().rows(name) == [{"key": 1, "id": None}]
+    assert [summary.table.name for summary in gateway.tables(DATASET)] == [name]
+
+
+def test_a_stale_etag_is_refused(gateway):
+    table = gateway.create()
+    gateway.update(UpdateTable(replace(table, description="first"), table.etag))
+    with pytest.raises(KeyakiError) as refused:
+        gateway.update(UpdateTable(replace(table, description="second"), table.etag))
+    assert refused.value.reason is Reason.CONDITION_NOT_MET
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"fields": (Field("id", Kind.STRING),)}, "changed type from INT64 to STRING"),
+        ({"fields": (replace(ID, mode=Mode.REQUIRED),)}, "NULLABLE to REQUIRED"),
+        ({"fields": (ID, Field("x", Kind.INT64, Mode.REQUIRED))}, "Cannot add the required"),
+        ({"partitioning": RangePartitioning("id", 0, 10, 1)}, "cannot be changed"),
+        ({"view_sql": "SELECT 1"}, "between being a table and a view"),
+    ],
+)
+def test_changes_that_old_shards_would_contradict_are_refused(gateway, change, message):
+    with pytest.raises(KeyakiError, match=message):
+        gateway.update(UpdateTable(replace(gateway.create(), **change), None))
+
+
+@pytest.mark.parametrize(
+    ("fields", "options", "message"),
+    [
+        ([ID, Field("ID", Kind.INT64)], {}, "Duplicate column name"),
+        ([Field("a.b", Kind.INT64)], {}, "cannot contain '.'"),
+        ([Field("_PARTITIONTIME", Kind.TIMESTAMP)], {}, "reserved"),
+        ([nested(16)], {}, "more than 15 levels"),
+        ([Field(f"c{i}", Kind.INT64) for i in range(10_001)], {}, "at most 10000 columns"),
+        ([ID], {"partitioning": TimePartitioning("id")}, "cannot be partitioned by DAY"),
+        ([ID], {"clustering": ("nothing",)}, "not in the schema"),
+        ([ID], {"name": replace(NAME, table="../up")}, "Invalid table ID"),
+    ],
+)
+def test_invalid_tables_are_refused(gateway, fields, options, message):
+    with pytest.raises(KeyakiError, match=message):
+        gateway.create(*fields, **options)
+    assert gateway.keys("tables/") == []
+
+
+def test_an_expired_table_is_gone_and_its_name_is_free(gateway):
+    gateway.create(expires_ms=now_ms() - 1)
+    assert gateway.tables(DATASET) == []
+    assert gateway.create().expires_ms is None
+
+
+def test_expired_partitions_are_never_in_a_snapshot(gateway):
+    spec = TimePartitioning("day", expiration_ms=72 * HOUR_MS)
+    table = gateway.create(ID, Field("day", Kind.DATE), partitioning=spec)
+    gateway.append(table, [1, 2, 3], [date(2020, 1, 1), date.today(), None])
+    assert gateway.ids() == [2, 3]
+
+
+def test_time_travel_sees_old_rows_schemas_and_replaced_tables(gateway):
+    before = moment()
+    table = gateway.create()
+    gateway.append(table, [1])
+    first = moment()
+    gateway.append(table, [2], disposition=Disposition.TRUNCATE)
+    second = moment()
+    gateway.create(Field("other", Kind.STRING), disposition=Disposition.REPLACE)
+    other = gateway.another()
+    assert [other.ids(NAME, at) for at in (first, second, moment())] == [[1], [2], []]
+    with pytest.raises(KeyakiError, match="history starts later"):
+        other.ids(NAME, before)
+    with pytest.raises(KeyakiError, match="reaches back 24 hours"):
+        other.ids(NAME, before - 25 * HOUR_MS)

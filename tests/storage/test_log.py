@@ -1,0 +1,109 @@
+"""The stored log: as another engine reads it, and as a restarted gateway finds it."""
+
+from datetime import UTC, date, datetime
+
+import pytest
+
+from keyaki.core.catalog_schema import extend
+from keyaki.core.errors import KeyakiError
+from keyaki.core.gateway import Commit, Disposition, GetSnapshot
+from keyaki.core.tables import Field, Mode
+from keyaki.core.types import Kind
+from tests.storage.gateway import ID, NAME
+
+
+def entry_path(gateway, table, version):
+    return gateway.store.local_path(f"{table.prefix}_delta_log/{version:020}.json")
+
+
+async def test_deltalake_reads_every_type_after_streaming_compaction_and_a_checkpoint(gateway):
+    kinds = [kind for kind in Kind if kind not in (Kind.ARRAY, Kind.STRUCT)]
+    items = Field("items", Kind.STRUCT, Mode.REPEATED, (ID, Field("at", Kind.DATETIME)))
+    gateway.create(ID, items, *(Field(kind.lower(), kind) for kind in kinds))
+    row = {
+        "items": [{"id": 1, "at": "2025-03-05 10:00:00"}],
+        "bool": True, "int64": 1, "float64": 1.5, "numeric": "2.25", "string": "é",
+        "bytes": "AAE=", "date": "2025-03-05", "time": "10:00:01", "json": '{"a": 1}',
+        "datetime": "2025-03-05T10:00:00.000001", "timestamp": 1.000001,
+        "interval": "1-2 3 4:5:6",
+    }
+    for n in range(103):
+        assert await gateway.stream([{"id": n, **row}]) == []
+        if n == 100:
+            gateway.maintenance.tidy()
+    assert len(gateway.shards()) == 3
+    assert any(key.endswith("checkpoint.parquet") for key in gateway.keys())
+    assert gateway.delta_rows() == gateway.another().rows()
+    for column, value in [
+        ("timestamp", datetime(1970, 1, 1, 0, 0, 1, 1, UTC)),
+        ("datetime", datetime(2025, 3, 5, 10, 0, 0, 1)),
+        ("date", date(2025, 3, 5)),
+    ]:
+        assert len(gateway.delta_rows(filters=[(column, "=", value)])) == 103
+
+
+def test_deltalake_opens_a_table_to_which_an_overwrite_added_a_datetime(gateway):
+    table = gateway.create()
+    gateway.append(table, [1])
+    wider = extend(table, [Field("at", Kind.DATETIME)], allow_addition=True)
+    gateway.append(wider, [2], [datetime(2025, 3, 5)], disposition=Disposition.TRUNCATE)
+    assert gateway.delta_rows() == [{"id": 2, "at": datetime(2025, 3, 5)}]
+
+
+def test_a_checkpoint_keeps_statistics_keys_and_conflicts(gateway):
+    table = gateway.create()
+    commit = Commit(table=table, add=gateway.write(table, [0]), read_version=0)
+    gateway.commit(commit)
+    for n in range(1, 100):
+        gateway.append(table, [n])
+    gateway.open(NAME).checkpoint_if_due()
+    for version in range(100):
+        entry_path(gateway, table, version).unlink()
+    restarted = gateway.another()
+    restarted.commit(commit)
+    assert restarted.snapshot(GetSnapshot(NAME)) == gateway.snapshot(GetSnapshot(NAME))
+    assert restarted.ids() == list(range(100))
+    with pytest.raises(KeyakiError, match="another statement"):
+        restarted.append(table, [0], read_version=0)
+
+
+def test_a_known_snapshot_is_refreshed_with_only_what_changed(gateway):
+    table = gateway.create()
+    [first], _ = gateway.append(table, [1]), gateway.append(table, [2])
+    [passing], [last] = gateway.append(table, [3]), gateway.append(table, [4])
+    gateway.commit(Commit(table=table, remove=(first.key, passing.key)))
+    change = gateway.snapshot(GetSnapshot(NAME, known_id=table.id, known_version=2))
+    assert (change.incremental, change.added, change.removed) == (True, (last,), (first.key,))
+
+
+@pytest.mark.parametrize(
+    "tear", [lambda data: data[:-20], lambda data: b"", lambda data: data.splitlines()[0]]
+)
+def test_a_torn_last_entry_is_set_aside(gateway, tear):
+    table = gateway.create()
+    gateway.append(table, [1])
+    gateway.append(table, [2])
+    path = entry_path(gateway, table, 2)
+    path.write_bytes(tear(path.read_bytes()))
+    restarted = gateway.another()
+    restarted.append(table, [3])
+    assert restarted.rows() == restarted.delta_rows() == [{"id": 1}, {"id": 3}]
+
+
+def test_damage_in_the_middle_of_a_log_is_an_error(gateway):
+    table = gateway.create()
+    gateway.append(table, [1])
+    gateway.append(table, [2])
+    entry_path(gateway, table, 1).write_bytes(b"{")
+    with pytest.raises(KeyakiError, match="is damaged"):
+        gateway.another().ids()
+
+
+@pytest.mark.parametrize("prefix", ["catalog/", "tables/"])
+def test_a_newer_format_is_refused(gateway, prefix):
+    gateway.create()
+    path = gateway.store.local_path(gateway.keys(prefix)[-1])
+    path.write_text(path.read_text().replace('"format":1', '"format":2'))
+    with pytest.raises(KeyakiError, match="has storage format 2"):
+        gateway.another().ids()
+    assert path.exists()

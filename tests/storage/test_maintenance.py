@@ -1,0 +1,125 @@
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from keyaki.core.gateway import Commit, DeleteTable, Disposition, HoldCompaction, UpdateTable
+from keyaki.core.shard_reader import read_shard
+from keyaki.core.store import TEMPORARY, now_ms
+from keyaki.core.tables import Field, Mode, RangePartitioning, Shard, new_table_id
+from keyaki.core.types import Kind
+from keyaki_storage import compaction
+from tests.storage.gateway import HOUR_MS, ID, NAME
+
+# Past the test gateway's day of time travel, and two lives of a job.
+LATER_MS = 40 * HOUR_MS
+
+
+def test_compaction_keeps_rows_partitions_and_running_queries(gateway):
+    table = gateway.create(partitioning=RangePartitioning("id", 0, 200, 100))
+    for n in range(8):
+        gateway.append(table, [n, 100 + n])
+    running, modified_ms = gateway.shards(), gateway.table(NAME).table.modified_ms
+    gateway.maintenance.tidy()
+    gateway.maintenance.vacuum(now_ms())
+    assert {shard.partition: shard.rows for shard in gateway.shards()} == {"0": 8, "100": 8}
+    assert gateway.ids() == [*range(8), *range(100, 108)]
+    assert gateway.table(NAME).table.modified_ms == modified_ms
+    assert all(list(read_shard(gateway.store, shard, [ID])) for shard in running)
+
+
+def test_compaction_merges_shards_of_different_schemas(gateway):
+    items = Field("items", Kind.STRUCT, Mode.REPEATED, (ID,))
+    table = gateway.create(items)
+    for n in range(7):
+        gateway.append(table, [[{"id": n}]])
+    wider = replace(items, fields=(Field("note", Kind.STRING), ID))
+    table = gateway.update(UpdateTable(replace(table, fields=(ID, wider)), None))
+    gateway.append(table, [7], [[{"note": "new", "id": 7}]])
+    before = gateway.rows()
+    gateway.maintenance.tidy()
+    assert len(gateway.shards()) == 1
+    assert sorted(gateway.rows(), key=str) == sorted(before, key=str)
+    assert before[0] == {"id": None, "items": [{"note": None, "id": 0}]}
+
+
+def test_compaction_waits_while_dml_holds_the_table(gateway):
+    table = gateway.create()
+    for n in range(8):
+        gateway.append(table, [n])
+    gateway.hold_compaction(HoldCompaction(NAME, "job", 60))
+    gateway.maintenance.tidy()
+    assert len(gateway.shards()) == 8
+    gateway.hold_compaction(HoldCompaction(NAME, "job", 0))
+    gateway.maintenance.tidy()
+    assert len(gateway.shards()) == 1
+
+
+def test_compaction_does_not_bring_back_rows_that_another_gateway_deleted(gateway):
+    table = gateway.create()
+    shards = [gateway.append(table, [n])[0] for n in range(8)]
+    gateway.another().commit(Commit(table=table, remove=(shards[0].key,), read_version=8))
+    gateway.maintenance.tidy()
+    assert gateway.ids() == list(range(1, 8))
+
+
+@pytest.mark.parametrize("largest_commit", [2, 2000, 60_000])
+def test_shard_count_and_rewriting_stay_bounded(largest_commit):
+    sizes = np.random.default_rng(1).integers(1, largest_commit, 1500).tolist()
+    live, rewritten = {}, 0
+    for number, rows in enumerate(sizes):
+        live[f"0-{number}-0"] = Shard(f"0-{number}-0", rows, rows)
+        for group in list(compaction.choose(live.values(), quiet=False)):
+            total = sum(live.pop(shard.key).rows for shard in group)
+            live[f"0-merged{number}-0"] = Shard(f"0-merged{number}-0", total, total)
+            rewritten += total
+        assert sum(shard.rows < 250_000 for shard in live.values()) <= 20
+    assert rewritten <= 7 * sum(sizes)
+
+
+def test_vacuum_deletes_old_history_and_abandoned_shards(gateway):
+    table = gateway.create()
+    gateway.append(table, [1])
+    [live] = gateway.append(table, [2], disposition=Disposition.TRUNCATE)
+    gateway.write(table, [3])
+    gateway.write(replace(table, id=new_table_id()), [4])
+    gateway.store.put(f"{TEMPORARY}upload", b"")
+    gateway.store.put("tables/not-ours/file", b"")
+    everything = gateway.keys()
+    gateway.maintenance.vacuum(now_ms() + HOUR_MS)
+    assert gateway.keys() == everything
+
+    gateway.maintenance.vacuum(now_ms() + LATER_MS)
+    log = f"{table.prefix}_delta_log/"
+    assert [key for key in gateway.keys() if not key.startswith("catalog/")] == [
+        live.key,
+        f"{log}{2:020}.checkpoint.parquet",
+        f"{log}{2:020}.json",
+        f"{log}_last_checkpoint",
+        "tables/not-ours/file",
+    ]
+    restarted = gateway.another()
+    assert restarted.ids(NAME, now_ms()) == [2]
+    restarted.append(table, [5])
+    assert restarted.delta_rows() == [{"id": 2}, {"id": 5}]
+
+
+def test_a_dropped_table_stays_until_time_travel_cannot_reach_it(gateway):
+    table = gateway.create()
+    gateway.append(table, [1])
+    gateway.delete(DeleteTable(NAME))
+    gateway.maintenance.vacuum(now_ms() + 20 * HOUR_MS)
+    assert gateway.keys(table.prefix)
+    gateway.maintenance.vacuum(now_ms() + LATER_MS)
+    assert gateway.keys("tables/") == []
+    assert gateway.another().create().id != table.id
+
+
+def test_a_gateway_that_slept_through_vacuum_does_not_fork_the_log(gateway, monkeypatch):
+    table, sleeper = gateway.create(), gateway.another()
+    sleeper.ids()
+    for n in range(3):
+        gateway.append(table, [n])
+    gateway.maintenance.vacuum(now_ms() + LATER_MS)
+    monkeypatch.setattr("keyaki_storage.journal._TRUSTED_SECONDS", 0)
+    sleeper.append(table, [3])
+    assert gateway.another().ids() == [0, 1, 2, 3]

@@ -1,0 +1,163 @@
+import math
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from keyaki.core.errors import KeyakiError
+from keyaki.core.shard_reader import read_shard
+from keyaki.core.shard_writer import ShardWriter
+from keyaki.core.store_folder import FolderStore
+from keyaki.core.tables import (
+    INGESTION_TIME,
+    Field,
+    Mode,
+    RangePartitioning,
+    TimePartitioning,
+    WriteTarget,
+)
+from keyaki.core.types import Kind
+
+
+@pytest.fixture
+def store(tmp_path):
+    return FolderStore(tmp_path)
+
+
+def write(store, field, *batches, **layout):
+    writer = ShardWriter(store, WriteTarget("t/", (field,), **layout))
+    for values in batches:
+        writer.write(pa.table({"any name": values}))
+    return writer.finish()
+
+
+def read(store, field, shards):
+    return [
+        v for s in shards for rows in read_shard(store, s, [field]) for v in rows[0].to_pylist()
+    ]
+
+
+@pytest.mark.parametrize(
+    ("kind", "values", "bounds"),
+    [
+        (Kind.INT64, [5, None, -(2**63), 2**63 - 1], (-(2**63), 2**63 - 1)),
+        (Kind.BOOL, [True, False], (0, 1)),
+        (Kind.FLOAT64, [1.5, math.nan], (None, None)),
+        (Kind.FLOAT64, [1.5, math.inf], (1.5, None)),
+        (Kind.DATE, [date(1969, 12, 31), date(1970, 1, 3)], (-1, 2)),
+        (Kind.TIMESTAMP, [datetime(1970, 1, 1, 0, 0, 1, 7, UTC)], (1_000_007, 1_000_007)),
+        (Kind.STRING, ["b", "é", ""], ("", "é")),
+        (Kind.STRING, ["a" * 100], ("a" * 64, "a" * 63 + "b")),
+        (Kind.STRING, ["a", "z" * 10_000], (None, None)),
+        (Kind.STRING, [None], (None, None)),
+    ],
+)
+def test_bounds_enclose_every_value(store, kind, values, bounds):
+    [shard] = write(store, Field("x", kind), values)
+    stats = shard.columns["x"]
+    assert (stats.low, stats.high) == bounds
+    assert stats.nulls == values.count(None)
+
+
+def test_nested_leaves_have_their_own_bytes(store):
+    value = Field("value", Kind.STRUCT, fields=(Field("n", Kind.INT64), Field("s", Kind.STRING)))
+    params = Field("params", Kind.STRUCT, Mode.REPEATED, (Field("key", Kind.STRING), value))
+    rows = [[{"key": "ab", "value": {"n": 1, "s": None}}, {"key": "c", "value": None}], None]
+    [shard] = write(store, params, rows)
+    sizes = {path: stats.bytes for path, stats in shard.columns.items()}
+    assert sizes == {"params.key": 7, "params.value.n": 8, "params.value.s": 0}
+    assert read(store, params, [shard]) == [rows[0], []]
+
+
+@pytest.mark.parametrize(
+    ("values", "distinct"),
+    [
+        (np.arange(300_000) * 7, 300_000),
+        (np.arange(300_000) // 4 * 7, 75_000),
+        (np.random.default_rng(1).integers(0, 50_000, 300_000) * 7, 50_000),
+        (np.arange(300_000) % 25 * 7, 25),
+    ],
+)
+def test_distinct_values_are_estimated(store, values, distinct):
+    [shard] = write(store, Field("x", Kind.INT64), values)
+    assert shard.columns["x"].distinct == pytest.approx(distinct, rel=0.15)
+
+
+def test_numerics_are_stored_as_narrowly_as_their_values_allow(store):
+    field = Field("x", Kind.NUMERIC)
+    [kept] = write(store, field, pa.array([Decimal("1.50")], pa.decimal128(15, 2)))
+    [narrowed] = write(store, field, pa.array([Decimal("-1.25")], pa.decimal128(38, 9)))
+    assert (kept.columns["x"].decimal, narrowed.columns["x"].decimal) == ((15, 2), (9, 2))
+    assert pq.read_metadata(store.local_path(kept.key)).schema[0].physical_type == "INT64"
+    assert narrowed.columns["x"].low < -1.25 < narrowed.columns["x"].high
+
+
+def test_a_wider_numeric_starts_a_new_shard(store):
+    field, wide = Field("x", Kind.NUMERIC), Decimal("9" * 29 + "." + "9" * 9)
+    ones = pa.repeat(pa.scalar(1, pa.decimal128(38, 9)), 122_880)
+    shards = write(store, field, ones, pa.array([wide], pa.decimal128(38, 9)))
+    assert [shard.columns["x"].decimal for shard in shards] == [(7, 0), (38, 9)]
+    assert read(store, field, shards[1:]) == [wide]
+
+
+def test_a_parameterized_numeric_rounds_away_from_zero(store):
+    field = Field("x", Kind.NUMERIC, precision=4, scale=1)
+    shards = write(store, field, [Decimal("1.25"), Decimal("-1.25"), None])
+    assert read(store, field, shards) == [Decimal("1.3"), Decimal("-1.3"), None]
+
+
+@pytest.mark.parametrize(
+    ("field", "values", "message"),
+    [
+        (Field("x", Kind.INT64, Mode.REQUIRED), [1, None], "Required field x cannot be null"),
+        (Field("x", Kind.INT64, Mode.REPEATED), [[1, None]], "cannot have a null element"),
+        (Field("x", Kind.STRING, max_length=2), ["éé", "abc"], r"too long for STRING\(2\)"),
+        (Field("x", Kind.NUMERIC, precision=2), [Decimal("99.5")], r"range for NUMERIC\(2, 0\)"),
+        (Field("x", Kind.NUMERIC), [Decimal(10**29)], "out of range for NUMERIC"),
+        (Field("x", Kind.DATE), pa.array([3_000_000], pa.date32()), "years 1 to 9999"),
+        (
+            Field("x", Kind.STRUCT, fields=(Field("y", Kind.INT64, Mode.REQUIRED),)),
+            [{"y": 1}, None, {"y": None}],
+            "Required field x.y",
+        ),
+    ],
+)
+def test_forbidden_values_are_refused(store, field, values, message):
+    with pytest.raises(KeyakiError, match=message):
+        write(store, field, values)
+
+
+TIMES = [datetime(2025, 3, 5, 23, 59), datetime(1969, 12, 31, 23), None, datetime(1900, 1, 1)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec", "values", "ids"),
+    [
+        (Kind.DATETIME, TimePartitioning("X"), TIMES, ["20250305", "19691231"]),
+        (Kind.TIMESTAMP, TimePartitioning("x", "HOUR"), TIMES, ["2025030523", "1969123123"]),
+        (Kind.DATE, TimePartitioning("x", "MONTH"), TIMES, ["202503", "196912"]),
+        (Kind.INT64, RangePartitioning("x", -15, 20, 10), [-6, 19, None, 20], ["-15", "15"]),
+    ],
+)
+def test_each_shard_holds_one_partition(store, kind, spec, values, ids):
+    shards = write(store, Field("x", kind), values * 2, partitioning=spec)
+    expected = dict.fromkeys([*ids, "__NULL__", "__UNPARTITIONED__"], 2)
+    assert {shard.partition: shard.rows for shard in shards} == expected
+
+
+def test_ingestion_time_comes_from_the_decorator(store):
+    field, spec = Field(INGESTION_TIME, Kind.TIMESTAMP), TimePartitioning(INGESTION_TIME)
+    shards = write(store, field, [None], partitioning=spec, partition="20250305")
+    assert read(store, field, shards) == [datetime(2025, 3, 5, tzinfo=UTC)]
+
+
+def test_clustered_shards_do_not_overlap(store):
+    values = np.random.default_rng(1).permutation(200_000)
+    shards = write(store, Field("x", Kind.INT64), *np.split(values, 4), clustering=("x",))
+    stats = [shard.columns["x"] for shard in shards]
+    assert len(shards) == 8
+    assert all(before.high + 1 == after.low for before, after in pairwise(stats))
