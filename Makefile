@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench chaos pins
+.PHONY: demo test lint bench chaos golden pins
 
 demo: .venv/installed
 	$(BIN)/keyaki demo
@@ -20,6 +20,9 @@ bench: .venv/installed
 
 chaos: .venv/installed
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+golden: .venv/installed
+	KEYAKI_REWRITE_GOLDEN=1 $(BIN)/pytest tests/plan/test_golden.py
 
 # Rewrites the pinned versions from pyproject.toml.
 COMPILE := $(BIN)/uv pip compile --quiet --no-header --no-annotate --universal --python-version 3.11

@@ -145,6 +145,11 @@ CASES = {
         "SELECT SUM(IF(k > 99, (SELECT i FROM many), 1)) FROM ten",
         [(10,)],
     ),
+    "a long interval survives an exchange": (
+        "SELECT EXTRACT(HOUR FROM MAX(span)) FROM many"
+        " JOIN (SELECT k, INTERVAL k * 8000000 HOUR AS span FROM ten) USING (k)",
+        [(40_000_000,)],
+    ),
     "a correlated count of nothing is zero": (
         "SELECT SUM((SELECT COUNT(*) + 1 FROM many WHERE many.k = ten.k)) FROM ten",
         [(610,)],

@@ -29,14 +29,14 @@ _SMALL_RESULTS = frozenset(
 _lock = threading.Lock()
 
 
-def is_cheap_constant(expr: Expr) -> bool:
+def _is_cheap(expr: Expr) -> bool:
     if isinstance(expr, Literal | Keyword):
         return True
     return (
         isinstance(expr, Call)
         and not functions.is_volatile(expr.name)
         and (expr.type.kind not in _UNBOUNDED or expr.name in _SMALL_RESULTS)
-        and all(map(is_cheap_constant, expr.args))
+        and all(map(_is_cheap, expr.args))
     )
 
 
@@ -44,7 +44,7 @@ def try_evaluate(expr: Expr) -> Literal | None:
     """None if the value is not known here. Whatever error it has is left for a slot to raise."""
     if isinstance(expr, Literal):
         return expr
-    if expr.type.kind not in LITERAL_KINDS or not is_cheap_constant(expr):
+    if not (isinstance(expr, Call) and expr.type.kind in LITERAL_KINDS and _is_cheap(expr)):
         return None
     values = _values(expression_text(expr))
     return None if values is None else Literal(expr.type, values[0])

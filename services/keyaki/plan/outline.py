@@ -133,9 +133,9 @@ def _words(expr: Expr) -> str:
         case Call(name=name) if name in _INFIX:
             return f"({listed(expr.args, f' {_INFIX[name]} ')})"
         case AggregateCall():
-            return f"{expr.name}({'DISTINCT ' * expr.distinct}{listed(expr.args)})"
+            return f"{_name(expr)}({'DISTINCT ' * expr.distinct}{listed(expr.args)})"
         case Call():
-            return f"{expr.name.lstrip('$').upper()}({listed(expr.args)})"
+            return f"{_name(expr)}({listed(expr.args)})"
         case WindowCall():
             return f"{_words(expr.function)} OVER ({listed(expr.partition_by)})"
         case Subquery():
@@ -143,3 +143,7 @@ def _words(expr: Expr) -> str:
         case Lambda():
             return _words(expr.body)
     return f"list({listed(expr.children)})"
+
+
+def _name(call: Call | AggregateCall) -> str:
+    return call.name.lstrip("$").upper()

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from keyaki.plan.build import or_value_over_no_rows, passed
+from keyaki.plan.build import passed
 from keyaki.sql import functions
 from keyaki.sql.expressions import AggregateCall, Column, Expr
 from keyaki.sql.relations import Aggregate, Project, Relation
@@ -26,7 +26,7 @@ class Phases:
                 return None
             own = [states.setdefault(p, Column.new(column.name, p.type)) for p in phases.partials]
             merges.update(zip(own, phases.merge(own), strict=True))
-            finals.append((column, or_value_over_no_rows(aggregate, phases.final(own))))
+            finals.append((column, phases.final(own)))
         partials = tuple((column, call) for call, column in states.items())
         return Phases(partials, tuple(merges.items()), tuple(finals))
 

@@ -95,7 +95,8 @@ class _Demands:
 
 
 def _narrowed(type_: Type, demand: _Demand) -> Type:
-    if demand.whole:
+    # An interval is converted at each exchange, by rebuilding the struct that it is in.
+    if demand.whole or type_.contains(Kind.INTERVAL):
         return type_
     if type_.kind is Kind.ARRAY:
         return array(_narrowed(type_.element, demand))

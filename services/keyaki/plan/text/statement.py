@@ -11,10 +11,10 @@ from keyaki.core.stages import GATHERED, ScanColumn, ScanInput
 from keyaki.core.tables import Shard
 from keyaki.core.types import Kind, quote_text
 from keyaki.plan.estimates import estimate
-from keyaki.plan.inspect import has_subquery, join_keys, outer_columns
+from keyaki.plan.inspect import conjuncts, has_subquery, is_volatile, join_keys, may_fail, outer_columns
 from keyaki.plan.nodes import Merged, Read, ShardScan, Top
 from keyaki.plan.text.expressions import ExpressionWriter
-from keyaki.plan.text.stored import from_stored, to_stored
+from keyaki.plan.text.stored import AT_REST, BETWEEN_STAGES, from_stored, to_stored
 from keyaki.sql import functions
 from keyaki.sql.expressions import TRUE, Column, Expr, Literal
 from keyaki.sql.relations import (
@@ -62,9 +62,8 @@ def statement_text(
     """`stored` converts the output to stored types. `extra` is one more column, at the end."""
     writer = _Writer()
     select = writer.select(relation).open()
-    values = [writer.expr(column) for column in relation.columns]
-    if stored:
-        values = [to_stored(v, c.type) for v, c in zip(values, relation.columns, strict=True)]
+    kinds = AT_REST if stored else BETWEEN_STAGES
+    values = [to_stored(writer.expr(column), column.type, kinds) for column in relation.columns]
     items = [f"{value} AS c{i}" for i, value in enumerate(values or ["TRUE"])]
     if extra is not None:
         items.append(f"{writer.expr(extra)} AS c{len(items)}")
@@ -128,14 +127,16 @@ class _Writer:
                 name = f"exchange_{len(self.reads)}"
                 self.reads[name] = node
                 places = map(node.exchange.producer.columns.index, node.picks)
-                return self._renamed(name, (f"c{i}" for i in places), node.output)
-            case Merged() | LastRound():
-                name = GATHERED if isinstance(node, Merged) else self._rounds[node.id]
-                return self._renamed(name, (f"c{i}" for i in range(len(node.output))), node.output)
+                return self._received(name, places, node.output)
+            case Merged():
+                return self._received(GATHERED, range(len(node.output)), node.output)
+            case LastRound():
+                values = (f"c{i}" for i in range(len(node.output)))
+                return self._renamed(self._rounds[node.id], values, node.output)
             case Values():
                 return self._values(node)
             case Filter():
-                return replace(self.select(node.input).bare(), where=self.expr(node.condition))
+                return replace(self.select(node.input).bare(), where=self._guarded(node.condition))
             case Project():
                 below = self.select(node.input)
                 if all(column == expr for column, expr in node.items) and not outer_columns(node):
@@ -159,6 +160,20 @@ class _Writer:
                 return self._recursive(node)
         raise AssertionError(f"no rewrite removed {type(node).__name__}")
 
+    def _guarded(self, condition: Expr) -> str:
+        """DuckDB checks conjuncts in any order, so one that may fail is put behind those before it.
+
+        Those that cannot fail are also given plainly, where they can skip row groups.
+        """
+        parts = conjuncts(condition)
+        last = max((i for i, part in enumerate(parts) if may_fail(part)), default=0)
+        if last == 0:
+            return self.expr(condition)
+        plain = (self.expr(part) for part in parts if not may_fail(part) and not is_volatile(part))
+        others = [*parts[: last + 1], *(part for part in parts[last + 1 :] if is_volatile(part))]
+        tests = "".join(f"WHEN ({self.expr(part)}) IS NOT TRUE THEN FALSE " for part in others)
+        return " AND ".join([*plain, f"CASE {tests}ELSE TRUE END"])
+
     def _query(self, relation: Relation, *more: str) -> str:
         """Exactly a relation's columns, in order."""
         select = self.select(relation).open()
@@ -172,6 +187,11 @@ class _Writer:
     def _renamed(self, name: str, values: Iterable[str], columns: Sequence[Column]) -> _Select:
         items = (f"{v} AS {self.expr(c)}" for v, c in zip(values, columns, strict=True))
         return _Select(name, ", ".join(items) or _NO_COLUMNS)
+
+    def _received(self, name: str, places: Iterable[int], columns: Sequence[Column]) -> _Select:
+        pairs = zip(places, columns, strict=True)
+        values = (from_stored(f"{name}.c{i}", c.type, BETWEEN_STAGES) for i, c in pairs)
+        return self._renamed(name, values, columns)
 
     def _aliased(self, query: str, columns: Sequence[Column]) -> _Select:
         names = ", ".join(map(self.expr, columns))

@@ -1,10 +1,12 @@
 """Conversions between a value's stored form and its form in a query (see `core.types`)."""
 
-from collections.abc import Callable
-
 from keyaki.core.types import Kind, Type, quote_name
 
-_DIFFERENT = (Kind.TIME, Kind.INTERVAL)
+Kinds = tuple[Kind, ...]
+
+AT_REST = (Kind.TIME, Kind.INTERVAL)
+# Arrow counts an interval's time in nanoseconds, which would wrap silently past 292 years.
+BETWEEN_STAGES = (Kind.INTERVAL,)
 
 _TO_STORED = {
     Kind.TIME: "epoch_us(DATE '1970-01-01' + {0})",
@@ -26,24 +28,24 @@ _FROM_STORED = {
 }
 
 
-def to_stored(column: str, type_: Type) -> str:
-    return _convert(column, type_, _TO_STORED.__getitem__, 0)
+def to_stored(column: str, type_: Type, kinds: Kinds = AT_REST) -> str:
+    return _convert(column, type_, {kind: _TO_STORED[kind] for kind in kinds}, 0)
 
 
-def from_stored(column: str, type_: Type) -> str:
-    return _convert(column, type_, _FROM_STORED.__getitem__, 0)
+def from_stored(column: str, type_: Type, kinds: Kinds = AT_REST) -> str:
+    return _convert(column, type_, {kind: _FROM_STORED[kind] for kind in kinds}, 0)
 
 
-def _convert(value: str, type_: Type, form: Callable[[Kind], str], depth: int) -> str:
-    if not type_.contains(*_DIFFERENT):
+def _convert(value: str, type_: Type, forms: dict[Kind, str], depth: int) -> str:
+    if not type_.contains(*forms):
         return value
     if type_.kind is Kind.ARRAY:
-        element = _convert(f"e{depth}", type_.element, form, depth + 1)
+        element = _convert(f"e{depth}", type_.element, forms, depth + 1)
         return f"list_transform({value}, lambda e{depth}: {element})"
     if type_.kind is Kind.STRUCT:
         members = ", ".join(
-            f"{key} := {_convert(f'({value}).{key}', member.type, form, depth)}"
+            f"{key} := {_convert(f'({value}).{key}', member.type, forms, depth)}"
             for key, member in zip(map(quote_name, type_.keys), type_.members, strict=True)
         )
         return f"CASE WHEN {value} IS NOT NULL THEN struct_pack({members}) END"
-    return form(type_.kind).format(value)
+    return forms[type_.kind].format(value)
