@@ -1,4 +1,4 @@
-"""A cluster of separate processes whose links can be broken: a root, two gateways, S3, and a tree."""
+"""A cluster whose links can be broken: a root, two gateways, two mixers, leaves and S3."""
 
 import os
 import secrets

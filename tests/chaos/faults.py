@@ -8,6 +8,7 @@ from functools import partial
 import psutil
 
 from keyaki.root.tree.membership import MISSED_HEARTBEATS
+from tests.support.cluster import is_running, wait_until
 
 
 def kill(pick, deployment, rng):
@@ -41,6 +42,14 @@ def kill_slot(deployment, rng):
         with suppress(psutil.NoSuchProcess):
             slot.kill()
     time.sleep(0.5)
+
+
+def freeze_slot(deployment, rng):
+    """Its leaf is left to notice, and to replace it."""
+    slot = rng.choice(deployment.leaves).slots[0]
+    with suppress(psutil.NoSuchProcess):
+        slot.suspend()
+    wait_until(lambda: not is_running(slot), 60, "a frozen slot to be killed")
 
 
 def break_peer_link(fault, deployment, rng):
@@ -95,6 +104,7 @@ ANY_STORE = {
     **{f"freeze {role}": partial(freeze, _one(role)) for role in _ROLES},
     "kill all": partial(kill, lambda deployment, _: deployment.services),
     "kill slot": kill_slot,
+    "freeze slot": freeze_slot,
     "drain leaf": drain_leaf,
     "cut peer link": partial(break_peer_link, "cut"),
     "silence peer link": partial(break_peer_link, "silent"),

@@ -34,7 +34,8 @@ class Link:
                 server_in, server_out = await asyncio.open_connection("127.0.0.1", port)
                 break
         else:
-            return client_out.close()
+            client_out.close()
+            return
         fault = None
 
         async def pass_requests():
@@ -45,7 +46,8 @@ class Link:
                     if fault == "slow":
                         await asyncio.sleep(random.uniform(0.05, 0.6))
                 if fault in ("cut", "fail"):
-                    return client_out.write(_UNAVAILABLE if fault == "fail" else b"")
+                    client_out.write(_UNAVAILABLE if fault == "fail" else b"")
+                    return
                 if fault != "silent":
                     server_out.write(data)
                     await server_out.drain()

@@ -18,7 +18,7 @@ from tests.chaos.answers import DATASET, SHUFFLED, SMALL, Answers
 from tests.chaos.ledger import ABSENT, BATCH_ROWS, HANG_SECONDS, Ledger, State, updated
 from tests.support.cluster import PROJECT, QueryFailed, wait_until
 
-# With these a client is told that nothing was changed. With `stopped`, that something may have been.
+# These tell a client that nothing was changed, and `stopped` that something may have been.
 RETRYABLE = ("backendError", "rateLimitExceeded")
 _DISCONNECTED = (requests.ConnectionError, requests.exceptions.ChunkedEncodingError)
 

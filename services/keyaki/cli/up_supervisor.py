@@ -126,7 +126,8 @@ class Supervisor:
         for service in self._services:
             while not self._is_ready(int(service.environment["KEYAKI_PORT"])):
                 if failed := [s.role for s in self._services if s.exit_status is not None]:
-                    raise KeyakiError(f"The {failed[0]} could not start. Its own message is above")
+                    names = " and the ".join(dict.fromkeys(failed))
+                    raise KeyakiError(f"The {names} could not start. The cause is above")
                 time.sleep(_WATCH_SECONDS)
 
     def _is_ready(self, port: int) -> bool:

@@ -8,6 +8,7 @@ import mmap
 import os
 import sys
 import tempfile
+import threading
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
@@ -16,6 +17,7 @@ from keyaki.slot.orders import Extent
 
 # Heavy attempts leave this share free, so that a small query has room beside them.
 _LIGHT_RESERVE = 0.05
+_SLOW_TO_FREE_BYTES = 32 * 2**20  # Freeing more would stall the event loop for milliseconds.
 
 
 class Ledger:
@@ -81,7 +83,10 @@ class Block:
 
     def close(self) -> None:
         if self._descriptor is not None:
-            os.close(self._descriptor)
+            if self.size < _SLOW_TO_FREE_BYTES:
+                os.close(self._descriptor)
+            else:
+                threading.Thread(target=os.close, args=[self._descriptor]).start()
             self._descriptor = None
             self.resize(0)
 

@@ -11,6 +11,7 @@ from keyaki.core.stages import Gather, Hold
 from keyaki.slot.orders import Done, Partition
 
 _BUFFER_BYTES = 64 * 1024
+_FEW_PARTITIONS = 3  # Up to here, a pass over the rows for each costs less than one sort.
 
 
 def write_block(
@@ -55,11 +56,15 @@ def write_block(
 
 
 def _split(batch: pa.RecordBatch, count: int) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """The partitions that have rows, each in the batch's order."""
     last = batch.num_columns - 1
-    # A stable sort of 16-bit keys is a radix sort.
-    numbers = batch.column(last).to_numpy().astype(np.uint16 if count <= 2**16 else np.uint32)
-    order = np.argsort(numbers, kind="stable")
-    rows = batch.remove_column(last)
+    numbers, rows = batch.column(last).to_numpy(), batch.remove_column(last)
+    if count <= _FEW_PARTITIONS:
+        parts = [rows.filter(pa.array(numbers == number)) for number in range(count)]
+        yield from ((number, part) for number, part in enumerate(parts) if part.num_rows)
+        return
+    # A stable sort of keys of 16 bits or fewer is a radix sort.
+    order = np.argsort(numbers.astype(np.min_scalar_type(count)), kind="stable")
     start = 0
     for number, length in enumerate(np.bincount(numbers).tolist()):
         if length:

@@ -180,7 +180,7 @@ class SlotPool:
     async def _keep_filled(self, seat: _Seat) -> None:
         while True:
             if seat.process is not None:
-                await asyncio.shield(seat.process.exited)
+                await seat.process.watch()
                 _RESTARTS.inc()
             try:
                 seat.process = await SlotProcess.start(seat.config)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import msgspec
+import psutil
 
 from keyaki.core.errors import Overflow, Unavailable
 from keyaki.slot import orders
@@ -16,6 +17,7 @@ from keyaki.slot.blocks import Block
 from keyaki.slot.orders import Cancel, Done, Failed, FromSlot, Grant, Grow, Order, SlotConfig
 
 _INTERRUPT_SECONDS = 1
+_FROZEN_SECONDS = 7
 _DECODER: msgspec.msgpack.Decoder[FromSlot] = msgspec.msgpack.Decoder(FromSlot)
 
 _TUNING = {
@@ -89,6 +91,16 @@ class SlotProcess:
                     await self._next_reply()
         except TimeoutError:
             self.kill()
+
+    async def watch(self) -> None:
+        """Returns once the process has exited. One that stays frozen is killed."""
+        frozen = 0
+        while not (await asyncio.wait([self.exited], timeout=1))[0]:
+            with suppress(psutil.Error):
+                stopped = psutil.Process(self.pid).status() == psutil.STATUS_STOPPED
+                frozen = frozen + 1 if stopped else 0
+            if frozen >= _FROZEN_SECONDS:
+                self.kill()
 
     def kill(self) -> None:
         self.usable = False

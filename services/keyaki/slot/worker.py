@@ -36,7 +36,7 @@ from keyaki.slot.output import write_block
 from keyaki.slot.relations import read_frames, with_scans
 
 _BATCH_ROWS = 65536
-_SMALL_BATCH_ROWS = 512
+_SMALL_BATCH_ROWS = 2048
 _GRANT_STEP = 4 * 2**20
 _IDLE_SECONDS = 1
 _INTERRUPT_EVERY_SECONDS = 0.01
@@ -218,7 +218,9 @@ def main() -> None:
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # What a library prints is not a reply.
     descriptors = socket.socket(fileno=int(sys.argv[1]))
-    Worker(msgspec.json.decode(sys.argv[2], type=SlotConfig), descriptors, replies).serve()
+    with suppress(BrokenPipeError):
+        Worker(msgspec.json.decode(sys.argv[2], type=SlotConfig), descriptors, replies).serve()
+    os._exit(0)
 
 
 if __name__ == "__main__":
