@@ -61,7 +61,10 @@ OPERATORS = {
     ],
     "SELECT WITH(a AS 2, b AS a * a, a + b), WITH(r AS RAND(), r - r)": [(6, 0.0)],
     "SELECT COUNTIF(WITH(r AS RAND(), r = r)) FROM t WHERE WITH(r AS RAND(), r = r)": [(4,)],
+    "SELECT * FROM UNNEST([WITH(r AS RAND(), r < 1)])": [(True,)],
+    "SELECT CAST(-12345678901234567890.1 AS NUMERIC)": [(Decimal("-12345678901234567890.1"),)],
     "SELECT COUNTIF(RAND() BETWEEN 0.5 AND 0.5) FROM UNNEST(GENERATE_ARRAY(1, 100))": [(0,)],
+    "SELECT DATE_SUB(DATE '2024-01-06', INTERVAL '1' DAY)": [(date(2024, 1, 5),)],
     "SELECT DATE_TRUNC(DATE_ADD(day, INTERVAL 1 + 1 day), WEEK(MONDAY)) "
     "FROM (SELECT DATE '2024-01-06' AS day)": [(date(2024, 1, 8),)],
 }
@@ -113,6 +116,8 @@ FROM = {
     "SELECT COUNT(*) FROM t TABLESAMPLE SYSTEM (100 PERCENT)": [(4,)],
     "SELECT COUNT(*) FROM t AS x TABLESAMPLE SYSTEM (0 PERCENT)": [(0,)],
     "SELECT * FROM (SELECT g, v FROM t) PIVOT (SUM(v) FOR g IN ('a', 'b', NULL))": [(30, None, 40)],
+    "SELECT * FROM (SELECT 1 a, 2 b, 3 c) UNPIVOT (v FOR n IN (b, c)) "
+    "PIVOT (SUM(v) FOR n IN ('b'))": [(1, 2)],
     "SELECT * FROM t UNPIVOT (n FOR name IN (k, v AS 'V')) WHERE g = 'b'": [("b", 3, "k")],
     "SELECT * FROM t UNPIVOT INCLUDE NULLS ((a, b) FOR n IN ((k, v) 1, (v, v) 2)) "
     "WHERE g = 'b' ORDER BY n": [("b", 3, None, 1), ("b", None, None, 2)],

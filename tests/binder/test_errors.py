@@ -46,6 +46,7 @@ REFUSED = {
     "SELECT * FROM ¦ML.PREDICT(MODEL m, TABLE t)": "BigQuery ML is not supported",
     "#legacySQL\n¦SELECT 1": "Legacy SQL is not supported",
     "SELECT k FROM ¦[p:d.t]": "Legacy SQL is not supported",
+    "SELECT 1 FROM UNNEST([¦WITH(r AS RAND(), r - r)])": "Reusing one value of RAND",
     "SELECT 1 INTERSECT ALL ¦SELECT 1": "INTERSECT ALL is not supported",
 }
 

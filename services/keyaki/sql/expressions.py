@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Self
 
@@ -64,6 +65,7 @@ class Literal(Expr):
 
     value: Any
     untyped: bool = False  # A bare NULL, which is INT64 only until something coerces it.
+    digits: Decimal | None = None  # A FLOAT64 as written, if it lost digits that NUMERIC keeps.
     # Python holds 0.0 and -0.0 equal, and they are different constants.
     _spelling: str = field(init=False, repr=False, default="")
 

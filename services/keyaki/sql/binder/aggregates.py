@@ -34,11 +34,7 @@ def bind_grouping(node: Node, scope: Scope) -> Expr:
     if len(node.expressions) != 1 or isinstance(node.expressions[0], exp.Kwarg):
         raise QueryError("GROUPING can only have a single expression argument")
     key = scope.bind(node.expressions[0])
-    for column, (other, _) in block.groupings.items():
-        if other == key:
-            return column
-    column = Column.new("grouping", INT64)
-    block.groupings[column] = (key, node)
+    column, _ = block.groupings.setdefault(key, (Column.new("grouping", INT64), node))
     block.aggregated.add(column)
     return column
 

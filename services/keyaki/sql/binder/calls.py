@@ -8,7 +8,7 @@ from functools import lru_cache
 from sqlglot import exp
 
 from keyaki.core.errors import QueryError, unsupported
-from keyaki.core.types import DATE, DATETIME, STRING, TIME, TIMESTAMP
+from keyaki.core.types import DATE, DATETIME, INT64, STRING, TIME, TIMESTAMP
 from keyaki.sql import functions
 from keyaki.sql.binder.aggregates import bind_aggregate, bind_grouping, bind_window
 from keyaki.sql.binder.names import Named, Names
@@ -92,7 +92,9 @@ def _arguments(node: Node, name: str, scope: Scope) -> tuple[list[Expr], dict[st
         elif len(args) in keywords:
             args.append(_keyword(argument))
         elif len(args) + 1 in keywords and _is_simple_interval(argument):
-            args += map(scope.bind, argument.expressions)
+            count, part = map(scope.bind, argument.expressions)
+            is_text = isinstance(count, Literal) and count.type == STRING  # INTERVAL '1' DAY
+            args += (functions.cast(count, INT64) if is_text else count, part)
         else:
             args.append(scope.bind(argument))
     return args, named
@@ -147,7 +149,7 @@ def _inline(node: Node, function: SqlFunction, scope: Scope) -> Expr:
             f"Supported signature: {node.name}({wanted})"
         )
     values = tuple(
-        Named(name, scope.named_value(functions.coerce(argument, type_) if type_ else argument))
+        Named(name, firm(scope.once(functions.coerce(argument, type_) if type_ else argument)))
         for argument, (name, type_) in zip(args, function.parameters, strict=True)
     )
     in_progress = scope.context.functions_in_progress
@@ -155,13 +157,14 @@ def _inline(node: Node, function: SqlFunction, scope: Scope) -> Expr:
         raise QueryError(f"The function {node.name} calls itself")
     in_progress.append(node.name)
     try:
-        return bind_function_body(_parse_body(function.body), function, Names(values), scope)
+        result = bind_function_body(_parse_body(function.body), function, Names(values), scope)
     except QueryError as failure:
         # Its position is in the body, which is not part of this query's text.
         message = failure.message if len(in_progress) > 1 else f"In {node.name}: {failure.message}"
         raise QueryError(message, reason=failure.reason) from None
     finally:
         in_progress.pop()
+    return scope.naming([argument.value for argument in values], result)
 
 
 def bind_function_body(body: Node, function: SqlFunction, arguments: Names, caller: Scope) -> Expr:

@@ -55,7 +55,7 @@ class Grouping:
         )
         rows = block.draw(rows, (*self.keys, *block.aggregates))
         set_index = Column.new("grouping_set", INT64)
-        for column, (value, node) in block.groupings.items():
+        for value, (column, node) in block.groupings.items():
             if typed(value) not in self.keys and value not in self.keys.values():
                 raise error(
                     "GROUPING must have an argument that exists within the group-by list",

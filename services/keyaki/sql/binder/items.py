@@ -1,9 +1,13 @@
 """Select lists: expressions, their names, and stars."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from sqlglot import exp
+
 from keyaki.core.types import Kind
+from keyaki.sql.binder.calls import CLOCK_FUNCTIONS
 from keyaki.sql.binder.names import Named, Names, fields_of
 from keyaki.sql.binder.scalars import bind_path, split_alias
 from keyaki.sql.binder.scope import Scope, error
@@ -27,6 +31,8 @@ def bind_items(listed: Iterable[Node], scope: Scope) -> list[Item]:
             items += _star(node, scope)
         else:
             name, value = split_alias(node)
+            if isinstance(node, exp.Identifier) and name.upper() in CLOCK_FUNCTIONS:
+                name = name if scope.find(name) else ""
             items.append(Item(name, scope.once(scope.bind(value)), node))
         if len(items) > MAX_COLUMNS:
             raise too_complex(f"it selects more than {MAX_COLUMNS:,} columns", position(node))
@@ -39,8 +45,8 @@ def aliases_of(items: Iterable[Item]) -> Names:
 
 def _star(node: Node, scope: Scope) -> list[Item]:
     columns = _starred(node, scope)
-    scope.context.spend(len(columns) // 10)
-    present = [column.name.lower() for column in columns]
+    scope.context.spend_on_columns(len(columns))
+    present = Counter(column.name.lower() for column in columns)
     excepted: set[str] = set()
     for name in node.args["excepted"]:
         if name.name.lower() in excepted:
@@ -55,7 +61,7 @@ def _star(node: Node, scope: Scope) -> list[Item]:
             problem = "cannot occur in both SELECT * EXCEPT and REPLACE"
         elif key in replaced:
             problem = "is repeated in SELECT * REPLACE list"
-        elif present.count(key) != 1:
+        elif present[key] != 1:
             problem = "in SELECT * REPLACE list " + (
                 "is ambiguous" if key in present else "does not exist"
             )
@@ -64,9 +70,9 @@ def _star(node: Node, scope: Scope) -> list[Item]:
             continue
         raise error(f"Column {item.name} {problem}", item.node)
     items = [
-        replaced.get(key) or Item(column.name, column.value, node)
-        for key, column in zip(present, columns, strict=True)
-        if key not in excepted
+        replaced.get(column.name.lower()) or Item(column.name, column.value, node)
+        for column in columns
+        if column.name.lower() not in excepted
     ]
     if not items:
         raise error("SELECT * expands to zero columns after applying EXCEPT", node)

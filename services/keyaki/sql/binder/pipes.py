@@ -1,5 +1,6 @@
 """Pipe operators. Each takes a table with its aliases, and gives the next."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -81,8 +82,9 @@ def _extend(node: Node, table: Table, scope: Scope, block: Block) -> Table:
 def _targets(node: Node, listed: Sequence[tuple[str, Node]], names: Names) -> list[str]:
     """Checks the columns that SET, DROP or RENAME names."""
     keys: dict[str, None] = {}
+    present = Counter(column.name.lower() for column in names.star())
     for name, item in listed:
-        matches = sum(column.name.lower() == name.lower() for column in names.star())
+        matches = present[name.lower()]
         if name.lower() in keys:
             raise error(f"Duplicate column name in pipe {node.name}: {name}", item)
         if not matches:

@@ -10,7 +10,7 @@ from keyaki.sql.binder.grouping import Grouping
 from keyaki.sql.binder.names import Named, Names, Table, fields_of
 from keyaki.sql.binder.scalars import split_alias
 from keyaki.sql.binder.scope import Block, Scope, error
-from keyaki.sql.binder.trees import columns_in, is_constant
+from keyaki.sql.binder.trees import is_constant, nodes_in
 from keyaki.sql.binder.types import is_groupable
 from keyaki.sql.expressions import AggregateCall, Call, Column, Expr, Literal
 from keyaki.sql.limits import MAX_COLUMNS, too_complex
@@ -36,7 +36,7 @@ def bind_pivot(node: Node, source: Table, outer: Scope) -> Table:
     if len(calls) * len(node.args["values"]) > MAX_COLUMNS:
         raise too_complex(f"its PIVOT makes more than {MAX_COLUMNS:,} columns")
 
-    used = columns_in(key, *(call for _, call in calls))
+    used = set(nodes_in(key, *(call for _, call in calls)))
     grouping = Grouping(source.relation)
     columns = [
         Named(column.name, grouping.add_key(column.value, node))

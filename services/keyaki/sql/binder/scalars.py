@@ -1,12 +1,12 @@
 """Expressions. `bind` is the way in for every kind of node."""
 
 from collections.abc import Callable
+from decimal import Decimal
 
 from sqlglot import exp
 
-from keyaki.core import types
 from keyaki.core.errors import KeyakiError, QueryError
-from keyaki.core.types import BOOL, INT64, STRING, Kind
+from keyaki.core.types import BOOL, BYTES, FLOAT64, INT64, STRING, Kind
 from keyaki.sql import functions
 from keyaki.sql.binder.calls import CLOCK_FUNCTIONS, bind_call, read_clock
 from keyaki.sql.binder.names import Named, Names, fields_of
@@ -19,7 +19,7 @@ from keyaki.sql.limits import MAX_EXPRESSION_DEPTH, too_complex
 from keyaki.sql.syntax import nodes
 from keyaki.sql.syntax.nodes import Node, position
 
-_CONSTANT_TYPES = {bool: BOOL, int: INT64, float: types.FLOAT64, str: STRING, bytes: types.BYTES}
+_CONSTANT_TYPES = {bool: BOOL, int: INT64, str: STRING, bytes: BYTES}
 _SIGNED = (Kind.INT64, Kind.FLOAT64, Kind.NUMERIC, Kind.INTERVAL)
 _FIRST_POSITION = {"$subscript": 0, "$offset": 0, "$ordinal": 1}
 
@@ -53,14 +53,16 @@ def split_alias(node: Node) -> tuple[str, Node]:
         return node.alias, node.this
     if isinstance(node, exp.Dot):
         return node.expression.name, node
-    is_name = isinstance(node, exp.Identifier) and node.name.upper() not in CLOCK_FUNCTIONS
-    return node.name if is_name else "", node
+    return node.name if isinstance(node, exp.Identifier) else "", node
 
 
 def _constant(node: Node) -> Expr:
     value = node.this
     if value is None:
         return Literal(INT64, None, untyped=True)
+    if isinstance(value, Decimal):
+        is_exact = value == Decimal(repr(float(value)))
+        return Literal(FLOAT64, float(value), digits=None if is_exact else value)
     if type(value) is int and not -(2**63) <= value < 2**63:
         raise error(f"Invalid integer literal: {value}", node)
     return Literal(_CONSTANT_TYPES[type(value)], value)
@@ -195,14 +197,16 @@ def _tuple(node: Node, scope: Scope) -> Expr:
 
 
 def _let(node: Node, scope: Scope) -> Expr:
-    seen: set[str] = set()
+    if len(node.expressions) > MAX_EXPRESSION_DEPTH:
+        raise too_complex(f"a WITH expression has more than {MAX_EXPRESSION_DEPTH} variables")
+    values: dict[str, Expr] = {}
     for variable in node.expressions:
-        if variable.alias.lower() in seen:
+        name = variable.alias.lower()
+        if name in values:
             raise error(f"Duplicate variable name {variable.alias} in WITH expression", variable)
-        seen.add(variable.alias.lower())
-        value = scope.named_value(bind(variable.this, scope))
-        scope = scope.seeing(Names((Named(variable.alias, value),)))
-    return bind(node.this, scope)
+        values[name] = firm(scope.once(bind(variable.this, scope)))
+        scope = scope.seeing(Names((Named(name, values[name]),)))
+    return scope.naming(list(values.values()), bind(node.this, scope))
 
 
 _RULES: dict[type[Node], Callable[[Node, Scope], Names | Expr]] = {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
@@ -11,7 +11,7 @@ from typing import Any
 from keyaki.core.errors import KeyakiError, QueryError, unsupported
 from keyaki.core.types import BOOL, INT64, Type
 from keyaki.sql.binder.names import Names, Table
-from keyaki.sql.binder.trees import columns_in, extend, firm
+from keyaki.sql.binder.trees import columns_in, extend, nodes_in
 from keyaki.sql.catalog import Environment
 from keyaki.sql.expressions import AggregateCall, Call, Column, Expr, Literal, WindowCall
 from keyaki.sql.functions import can_coerce, coerce, is_volatile
@@ -54,6 +54,9 @@ class Context:
         if self.nodes > MAX_EXPANDED_NODES:
             raise too_complex(f"it expands to more than {MAX_EXPANDED_NODES:,} terms")
 
+    def spend_on_columns(self, count: int) -> None:
+        self.spend(count // 10)  # Passing a column along costs far less than binding a term.
+
 
 @dataclass
 class Block:
@@ -61,7 +64,7 @@ class Block:
 
     named_windows: dict[str, dict[str, Any]] = field(default_factory=dict)
     aggregates: dict[AggregateCall, Column] = field(default_factory=dict)
-    groupings: dict[Column, tuple[Expr, Node]] = field(default_factory=dict)  # GROUPING(key).
+    groupings: dict[Expr, tuple[Column, Node]] = field(default_factory=dict)  # GROUPING(key).
     aggregated: set[Column] = field(default_factory=set)  # The columns of both of those.
     windows: dict[WindowCall, Column] = field(default_factory=dict)
     window_nodes: dict[Column, Node] = field(default_factory=dict)
@@ -157,12 +160,16 @@ class Scope:
             return column
         return expr.map(self.once)
 
-    def named_value(self, expr: Expr) -> Expr:
-        """The value of a WITH variable or a function's argument, to be written out at each use."""
-        value = firm(self.once(expr))
-        if self.context.has_volatile_calls and any(map(_is_draw, value.walk())):
-            raise unsupported(f"Naming the result of RAND or GENERATE_UUID in {self.clause}")
-        return value
+    def naming(self, values: Sequence[Expr], result: Expr) -> Expr:
+        """Checks a result in which named values were written out, where `once` had no block."""
+        if self.context.has_volatile_calls and self.block is None:
+            for draw in (part for value in values for part in value.walk() if _is_draw(part)):
+                uses = sum(part is draw for part in nodes_in(result))
+                if uses > any(part is draw for part in result.walk()):
+                    raise unsupported(
+                        f"Reusing one value of RAND or GENERATE_UUID in {self.clause}"
+                    )
+        return result
 
 
 def _is_draw(expr: Expr) -> bool:

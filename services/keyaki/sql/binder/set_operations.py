@@ -11,7 +11,7 @@ from keyaki.sql.binder.scope import error, located
 from keyaki.sql.binder.trees import distinct, select
 from keyaki.sql.binder.types import is_groupable
 from keyaki.sql.expressions import Call, Column, Expr, Literal
-from keyaki.sql.limits import MAX_JOINED_TABLES, too_complex
+from keyaki.sql.limits import MAX_COLUMNS, MAX_EXPANDED_NODES, MAX_JOINED_TABLES, too_complex
 from keyaki.sql.relations import Join, JoinKind, Relation, UnionAll
 from keyaki.sql.syntax.nodes import Node
 
@@ -89,6 +89,8 @@ def _by_name(node: Node, operands: Sequence[Table]) -> list[Sequence[Named]]:
         mode == "LEFT" and not wanted and any(result.keys().isdisjoint(t) for t in tables)
     ):
         raise QueryError(f"Queries in {_title(node)} do not have any columns in common")
+    if len(result) > MAX_COLUMNS or len(result) * len(tables) > MAX_EXPANDED_NODES:
+        raise too_complex(f"its {_title(node)} has too many columns")
     return [[_renamed(table.get(key), name) for key, name in result.items()] for table in tables]
 
 

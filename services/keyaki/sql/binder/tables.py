@@ -30,12 +30,18 @@ def bind_from(node: Node, scope: Scope) -> Table:
             return scope.query(node.this).aliased(node.alias)
         if not isinstance(node, nodes.Joined):
             return apply_table_operator(node, bind_from(node.this, scope), scope)
-        if len(node.args["joins"]) >= MAX_JOINED_TABLES:
+        if _count_tables(node) > MAX_JOINED_TABLES:
             raise too_complex(f"a FROM clause joins more than {MAX_JOINED_TABLES} tables")
         table = bind_from(node.this, scope)
         for clause in node.args["joins"]:
             table = bind_join(clause, table, scope)
         return table
+
+
+def _count_tables(node: Node) -> int:
+    if not isinstance(node, nodes.Joined):
+        return 1
+    return _count_tables(node.this) + sum(_count_tables(join.this) for join in node.args["joins"])
 
 
 def bind_join(node: Node, left: Table, scope: Scope) -> Table:
@@ -77,6 +83,7 @@ def _table(node: Node, scope: Scope) -> Table:
             raise error("FOR SYSTEM_TIME AS OF cannot be used with a WITH query", as_of)
         return read().aliased(node.alias or path[0])
     source = scope.context.environment.catalog.table(path, bind_as_of(node, scope))
+    scope.context.spend_on_columns(len(source.columns))
     scope.context.deterministic &= source.deterministic
     return Table(source.relation, source_names(source, node))
 

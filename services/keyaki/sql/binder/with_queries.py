@@ -99,7 +99,7 @@ class _WithQuery:
         context.longest_chain = max(context.longest_chain, self._chain)
         if self._is_correlated:  # It has other rows for each outer row, so it cannot be shared.
             return self._body()
-        context.spend(len(table.names.columns) // 10)
+        context.spend_on_columns(len(table.names.columns))
         return _renewed(table, Shared(_new_columns(table.relation), table.relation))
 
     def _body(self) -> Table:
@@ -144,9 +144,7 @@ def _recursive(node: Node, base: Table, last_round: LastRound, step: Table) -> T
     if node.args["distinct"]:
         raise QueryError("UNION DISTINCT in a recursive query is not supported")
     if not _leads_to(step.relation, last_round):
-        raise QueryError(
-            "A recursive reference is not allowed in an expression subquery or an inner WITH"
-        )
+        raise QueryError("A recursive reference is not allowed in an expression or an inner WITH")
     types = [column.type for column in last_round.columns]
     names = [column.name for column in last_round.columns]
     rows = align(node, [base, step])
@@ -177,7 +175,7 @@ def _leads_to(relation: Relation, last_round: LastRound) -> bool:
         forbidden = {JoinKind.LEFT: found[1], JoinKind.RIGHT: found[0], JoinKind.FULL: True}
         if forbidden.get(relation.kind):
             raise QueryError(
-                f"A recursive reference may not be on that side of a {relation.kind.name} OUTER JOIN"
+                f"A recursive reference may not be on that side of a {relation.kind.name} JOIN"
             )
     return True
 

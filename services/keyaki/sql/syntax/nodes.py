@@ -33,7 +33,7 @@ class Member(exp.Expression):
 
 
 class Constant(exp.Expression):
-    """None, a bool, an int, a float, a str or bytes."""
+    """None, a bool, an int, a str, bytes, or a Decimal for a FLOAT64 as it was written."""
 
     arg_types = _args("this")
 

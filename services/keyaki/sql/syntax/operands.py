@@ -2,6 +2,7 @@
 
 import math
 import re
+from decimal import Decimal
 
 from sqlglot import exp
 from sqlglot.tokens import TokenType
@@ -70,7 +71,7 @@ class OperandParser(CallParser):
                 self.refuse("Collation")
         return self.call() if self.at_call() else self.identifier()
 
-    def _number(self) -> int | float:
+    def _number(self) -> int | Decimal:
         start = self.here
         if self.at("."):
             if self._next.token_type is not TokenType.NUMBER or self._next.start != start + 1:
@@ -85,7 +86,7 @@ class OperandParser(CallParser):
         if text.isdigit() and len(digits := text.lstrip("0")) <= 19:
             return int(digits or "0")
         if not text.isdigit() and _FLOAT.fullmatch(text) and math.isfinite(float(text)):
-            return float(text)
+            return Decimal(text) if float(text) else Decimal(0)
         what = "floating point" if _FLOAT.fullmatch(text) and not text.isdigit() else "integer"
         raise QueryError(f"Invalid {what} literal: {text[:50]}", position=self.place(start))
 

@@ -1,5 +1,7 @@
 """Operators, by precedence climbing."""
 
+from decimal import Decimal
+
 from sqlglot import exp
 
 from keyaki.sql.syntax import nodes
@@ -85,8 +87,9 @@ class OperatorParser(TypeParser):
             return self.operator(start, "$not", self._binding_tighter_than(_NOT))
         is_number = self.word not in ("(", "-")
         value = self._binding_tighter_than(_UNARY)
-        if sign == "-" and is_number and type(value.this) in (int, float):
-            return self.node(type(value), start, this=-value.this)
+        if sign == "-" and is_number and type(value.this) in (int, Decimal):
+            negative = -value.this if type(value.this) is int else value.this.copy_negate()
+            return self.node(nodes.Constant, start, this=negative)
         return self.operator(start, {"-": "$neg", "+": "$plus", "~": "$bit_not"}[sign], value)
 
     def _suffixed(self, value: Node) -> Node:
