@@ -8,12 +8,11 @@ from keyaki.core.tables import Field
 from keyaki.core.types import INT64, Kind, Type
 from keyaki.plan.build import call, null
 from keyaki.root.catalog.destinations import Destination, plan_commit
-from  import ONE_ROW
 from keyaki.root.statements.session import Session
 from keyaki.root.statements.trees import count_rows, project
 from keyaki.sql.expressions import Column, Expr, GetField, SortKey, Subquery, SubqueryKind
 from keyaki.sql.functions import coerce, make_struct
-from keyaki.sql.relations import Relation, Sort, Unnest
+from keyaki.sql.relations import Relation, Sort, Unnest, Values
 
 
 async def write_to(
@@ -44,7 +43,7 @@ def _conformed(value: Expr, wanted: Type) -> Expr:
         return value
     if wanted.kind is Kind.ARRAY:
         element, offset = Column.new("element", value.type.element), Column.new("offset", INT64)
-        elements = Sort(Unnest(ONE_ROW, value, element, offset), (SortKey(offset),))
+        elements = Sort(Unnest(Values((), ((),)), value, element, offset), (SortKey(offset),))
         rebuilt = coerce(_conformed(element, wanted.element), wanted.element)
         return Subquery(wanted, SubqueryKind.ARRAY, project(elements, [rebuilt]))
     members = {

@@ -8,10 +8,9 @@ from keyaki.core.errors import KeyakiError, Reason
 from keyaki.core.types import Kind, Type, struct
 from keyaki.plan.constants import try_evaluate
 from keyaki.root.catalog.constants import constant
-from  import ONE_ROW
 from keyaki.root.statements.session import Session
 from keyaki.sql.expressions import Call, Column, Expr, Literal
-from keyaki.sql.relations import Project, Query
+from keyaki.sql.relations import Project, Query, Values
 
 MAX_VALUE_BYTES = 1024 * 1024
 
@@ -20,7 +19,9 @@ async def value_of(session: Session, expr: Expr) -> Expr:
     """A constant. What the root cannot safely compute itself is computed by a slot."""
     if (known := await session.warehouse.in_thread(_fold, expr)) is not None:
         return known
-    plan = await session.prepare(Project(ONE_ROW, ((Column.new("value", expr.type), expr),)))
+    plan = await session.prepare(
+        Project(Values((), ((),)), ((Column.new("value", expr.type), expr),))
+    )
     session.charge(plan)
     table = await session.small_result(plan, "The value")
     return await session.warehouse.in_thread(_constant, table.column(0), expr.type)
