@@ -16,6 +16,7 @@ from keyaki.core.tables import INGESTION_TIME, Table
 
 MAX_REQUEST_BYTES = 10 * 2**20
 MAX_ROWS = 50_000
+MAX_VALUES = 10_000_000
 MAX_INSERT_ID_LENGTH = 128
 
 _MAX_ERRORS_IN_A_ROW = 10
@@ -67,7 +68,9 @@ def to_batch(
         if len(problems[index]) < _MAX_ERRORS_IN_A_ROW:
             problems[index].append(RowError("invalid", location, message))
 
-    reader = JsonRows(ignore_unknown=bool(body.ignore_unknown_values), json_as_text=True)
+    reader = JsonRows(
+        ignore_unknown=bool(body.ignore_unknown_values), json_as_text=True, max_values=MAX_VALUES
+    )
     rows = reader.table([row.json for row in body.rows], table.fields, request.defaults, reject)
     # A row without an id gets one, in case the root has to send this request again.
     ids = [

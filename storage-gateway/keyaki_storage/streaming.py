@@ -8,7 +8,8 @@ look.
 
 import asyncio
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import pyarrow as pa
 from cachetools import TTLCache
@@ -42,16 +43,11 @@ class Streams:
         self._streams: TTLCache[str, _Stream] = TTLCache(100_000, _IDLE_SECONDS)
         self._parsers = asyncio.Semaphore(_PARSERS)
         self._waiting_bytes = 0
+        _WAITING.set_function(lambda: self._waiting_bytes)
 
     async def insert(self, request: Insert) -> list[RowErrors]:
-        if self._waiting_bytes > MAX_WAITING_BYTES:
-            message = "Too many rows are waiting to be stored. Try again shortly"
-            raise KeyakiError(message, reason=Reason.RATE_LIMIT_EXCEEDED)
-        self._count_waiting(len(request.body))
-        task = asyncio.create_task(self._insert(request))
-        task.add_done_callback(lambda _: self._count_waiting(-len(request.body)))
         # Rows that are queued stay counted, even if their client hangs up.
-        return await asyncio.shield(task)
+        return await asyncio.shield(self._insert(request))
 
     async def _insert(self, request: Insert) -> list[RowErrors]:
         for _ in range(_TRIES - 1):
@@ -60,12 +56,14 @@ class Streams:
         return await self._store(request)
 
     async def _store(self, request: Insert) -> list[RowErrors]:
-        async with self._parsers:
-            batch, errors = await asyncio.to_thread(self._check, request)
+        with self._waiting(len(request.body)):
+            async with self._parsers:
+                batch, errors = await asyncio.to_thread(self._check, request)
         if batch.ids:
             stream = self._streams.get(batch.table.id) or _Stream(self._warehouse, batch.table.id)
             self._streams[batch.table.id] = stream
-            await stream.store(batch)
+            with self._waiting(max(len(request.body), batch.rows.get_total_buffer_size())):
+                await stream.store(batch)
         _ROWS.labels("refused").inc(len(errors))
         return errors
 
@@ -94,9 +92,16 @@ class Streams:
             self._warehouse.commit(Commit(table=table, disposition=Disposition.CREATE))
         return self._table(name)
 
-    def _count_waiting(self, change: int) -> None:
-        self._waiting_bytes += change
-        _WAITING.set(self._waiting_bytes)
+    @contextmanager
+    def _waiting(self, size: int) -> Iterator[None]:
+        if self._waiting_bytes > MAX_WAITING_BYTES:
+            message = "Too many rows are waiting to be stored. Try again shortly"
+            raise KeyakiError(message, reason=Reason.RATE_LIMIT_EXCEEDED)
+        self._waiting_bytes += size
+        try:
+            yield
+        finally:
+            self._waiting_bytes -= size
 
 
 class _Stream:
@@ -129,8 +134,12 @@ class _Stream:
         try:
             await asyncio.to_thread(self._write, [batch for batch, _ in group])
         except Exception as error:
-            for _, stored in group:
-                stored.set_exception(error)
+            is_quota = isinstance(error, KeyakiError) and error.reason is Reason.QUOTA_EXCEEDED
+            for batch, stored in group:
+                if is_quota and len(group) > 1:  # One request's partitions must not fail the rest.
+                    await self._write_group([(batch, stored)])
+                else:
+                    stored.set_exception(error)
         else:
             for _, stored in group:
                 stored.set_result(None)

@@ -37,7 +37,7 @@ CLEAN_ROWS = [(1, 'Zoë, "Z"', date(2025, 3, 5)), (2, None, None), (3, "", date(
     ids=range(17),
 )
 async def test_a_file_as_people_save_it_gives_the_same_table(loads, content, options):
-    await loads.run("csv", content, **options)
+    assert (await loads.run("csv", content, **options)).notes == ()
     assert loads.schema() == {"id": "INT64", "name": "STRING", "day": "DATE"}
     assert loads.values() == CLEAN_ROWS
 
@@ -60,6 +60,22 @@ async def test_a_file_as_people_save_it_gives_the_same_table(loads, content, opt
 async def test_detection_loses_nothing(loads, values, type_):
     await loads.run("csv", "\n".join(["first name", *values]), skip_leading_rows=1)
     assert loads.schema() == {"first_name": type_}
+
+
+@pytest.mark.parametrize(
+    ("content", "note"),
+    [
+        ('id,x\n1,"1,234.50"\n2,5\n', "Column x is STRING because of '1,234.50'"),
+        ("id;x\n1;1.200\n2;5\n", "Column x is STRING because of '1.200'"),
+        ("id,x\n1,5 Mar 2025\n", "Column x is STRING because of '5 Mar 2025'"),
+        ("id,x\n1,1\n2,2\nTotal,3\n", "Column id is STRING because of 'Total'"),
+        ("id,x\n1,1\n,\n", "Line 3 of 0.csv has no values"),
+        ("name,city\nAda,London\n", "0.csv seems to have no header"),
+    ],
+)
+async def test_what_detection_could_not_settle_is_noted(loads, content, note):
+    [noted] = (await loads.run("csv", content)).notes
+    assert noted.startswith(note)
 
 
 async def test_columns_without_a_header_are_named_as_in_bigquery(loads):

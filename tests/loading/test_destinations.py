@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 from msgspec.structs import replace
 
-from keyaki.core.errors import Duplicate, KeyakiError, NotFound
+from keyaki.core.errors import Duplicate, KeyakiError, NotFound, Reason, Unavailable
 from keyaki.core.tables import INGESTION_TIME, Field, Mode, TimePartitioning
 from keyaki.core.types import Kind
 from tests.storage.gateway import ID, NAME
@@ -82,6 +82,17 @@ async def test_defaults_fill_what_loads_and_streamed_rows_leave_out(loads):
     assert [row[:5] for row in loads.values()] == [(n, *constants) for n in (1, 2, 3, 4)]
     assert all(row["at"] >= start for row in loads.rows())
     assert len({row["uuid"] for row in loads.rows()}) == 4
+
+
+async def test_an_unanswered_commit_is_not_reported_as_retryable(loads, monkeypatch):
+    def unanswered(key, data):
+        raise Unavailable("no reply")
+
+    monkeypatch.setattr("keyaki.core.gateway_client._COMMIT_PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(loads.gateway.store, "create", unanswered)
+    with pytest.raises(KeyakiError, match="may or may not have been applied") as failed:
+        await loads.run("csv", "id\n1\n")
+    assert failed.value.reason is Reason.TIMEOUT
 
 
 async def test_the_client_refreshes_its_snapshot(loads):

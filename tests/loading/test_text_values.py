@@ -49,7 +49,10 @@ def test_every_spelling_gives_the_same_value(kind, value, texts):
     ("kind", "texts"),
     [
         (Kind.BOOL, ["2", "maybe"]),
-        (Kind.INT64, ["1.5", "1,234", "1_000", "0xFFFFFFFFFFFFFFFF", "9223372036854775808", "١"]),
+        (
+            Kind.INT64,
+            ["1.5", "1,234", "1.000", "1_000", "0xFFFFFFFFFFFFFFFF", "9223372036854775808", "١"],
+        ),
         (Kind.FLOAT64, ["1,5", "1e999", "nan(1)", "5%", ""]),
         (Kind.NUMERIC, ["1" + "0" * 29, "9" * 29 + ".9999999995", "NaN"]),
         (Kind.BYTES, ["not base64!", "é"]),

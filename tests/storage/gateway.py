@@ -78,10 +78,10 @@ class Gateway(Warehouse):
         with warnings.catch_warnings(category=DeprecationWarning, action="ignore"):
             read = [table.to_pyarrow_table(engine=e, **options) for e in ("datafusion", "pyarrow")]
         first, second = (
-            sorted(rows.to_pylist(), key=lambda row: [*row.values()][0]) for rows in read
+            sorted(rows.to_pylist(), key=lambda row: next(iter(row.values()))) for rows in read
         )
         assert first == second
         return first
 
-    def keys(self, prefix=""):
+    def stored(self, prefix=""):
         return [found.key for found in self.store.list(prefix)]

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from keyaki.core import gateway as messages
 from keyaki.core.catalog import Routine
 from keyaki.core.errors import Duplicate, KeyakiError, NotFound, Reason
-from keyaki.core.gateway import DeleteTable, Disposition, GetVersions, UpdateTable
+from keyaki.core.gateway import Commit, DeleteTable, Disposition, GetVersions, UpdateTable
 from keyaki.core.store import now_ms
-from keyaki.core.tables import Field, Mode, RangePartitioning, TimePartitioning
+from keyaki.core.tables import Field, Mode, RangePartitioning, Table, TimePartitioning, new_table_id
 from keyaki.core.types import INT64, Kind
 from tests.storage.gateway import DATASET, HOUR_MS, ID, NAME
 
@@ -87,6 +87,14 @@ def test_renaming_keeps_the_rows(gateway):
     assert [summary.table.name for summary in gateway.tables(DATASET)] == [name]
 
 
+def test_a_table_may_get_its_schema_later(gateway):
+    bare = gateway.commit(
+        Commit(table=Table(name=NAME, id=new_table_id(), fields=()), create_if_needed=True)
+    )
+    gateway.append(gateway.update(UpdateTable(replace(bare, fields=(ID,)), None)), [1])
+    assert gateway.delta_rows() == [{"id": 1}]
+
+
 def test_a_stale_etag_is_refused(gateway):
     table = gateway.create()
     gateway.update(UpdateTable(replace(table, description="first"), table.etag))
@@ -126,7 +134,7 @@ def test_changes_that_old_shards_would_contradict_are_refused(gateway, change, m
 def test_invalid_tables_are_refused(gateway, fields, options, message):
     with pytest.raises(KeyakiError, match=message):
         gateway.create(*fields, **options)
-    assert gateway.keys("tables/") == []
+    assert gateway.stored("tables/") == []
 
 
 def test_an_expired_table_is_gone_and_its_name_is_free(gateway):

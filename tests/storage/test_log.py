@@ -22,9 +22,17 @@ async def test_deltalake_reads_every_type_after_streaming_compaction_and_a_check
     gateway.create(ID, items, *(Field(kind.lower(), kind) for kind in kinds))
     row = {
         "items": [{"id": 1, "at": "2025-03-05 10:00:00"}],
-        "bool": True, "int64": 1, "float64": 1.5, "numeric": "2.25", "string": "é",
-        "bytes": "AAE=", "date": "2025-03-05", "time": "10:00:01", "json": '{"a": 1}',
-        "datetime": "2025-03-05T10:00:00.000001", "timestamp": 1.000001,
+        "bool": True,
+        "int64": 1,
+        "float64": 1.5,
+        "numeric": "2.25",
+        "string": "é",
+        "bytes": "AAE=",
+        "date": "2025-03-05",
+        "time": "10:00:01",
+        "json": '{"a": 1}',
+        "datetime": "2025-03-05T10:00:00.000001",
+        "timestamp": 1.000001,
         "interval": "1-2 3 4:5:6",
     }
     for n in range(103):
@@ -32,7 +40,7 @@ async def test_deltalake_reads_every_type_after_streaming_compaction_and_a_check
         if n == 100:
             gateway.maintenance.tidy()
     assert len(gateway.shards()) == 3
-    assert any(key.endswith("checkpoint.parquet") for key in gateway.keys())
+    assert any(key.endswith("checkpoint.parquet") for key in gateway.stored())
     assert gateway.delta_rows() == gateway.another().rows()
     for column, value in [
         ("timestamp", datetime(1970, 1, 1, 0, 0, 1, 1, UTC)),
@@ -102,7 +110,7 @@ def test_damage_in_the_middle_of_a_log_is_an_error(gateway):
 @pytest.mark.parametrize("prefix", ["catalog/", "tables/"])
 def test_a_newer_format_is_refused(gateway, prefix):
     gateway.create()
-    path = gateway.store.local_path(gateway.keys(prefix)[-1])
+    path = gateway.store.local_path(gateway.stored(prefix)[-1])
     path.write_text(path.read_text().replace('"format":1', '"format":2'))
     with pytest.raises(KeyakiError, match="has storage format 2"):
         gateway.another().ids()

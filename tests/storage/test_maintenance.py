@@ -84,13 +84,13 @@ def test_vacuum_deletes_old_history_and_abandoned_shards(gateway):
     gateway.write(replace(table, id=new_table_id()), [4])
     gateway.store.put(f"{TEMPORARY}upload", b"")
     gateway.store.put("tables/not-ours/file", b"")
-    everything = gateway.keys()
+    everything = gateway.stored()
     gateway.maintenance.vacuum(now_ms() + HOUR_MS)
-    assert gateway.keys() == everything
+    assert gateway.stored() == everything
 
     gateway.maintenance.vacuum(now_ms() + LATER_MS)
     log = f"{table.prefix}_delta_log/"
-    assert [key for key in gateway.keys() if not key.startswith("catalog/")] == [
+    assert [key for key in gateway.stored() if not key.startswith("catalog/")] == [
         live.key,
         f"{log}{2:020}.checkpoint.parquet",
         f"{log}{2:020}.json",
@@ -108,9 +108,9 @@ def test_a_dropped_table_stays_until_time_travel_cannot_reach_it(gateway):
     gateway.append(table, [1])
     gateway.delete(DeleteTable(NAME))
     gateway.maintenance.vacuum(now_ms() + 20 * HOUR_MS)
-    assert gateway.keys(table.prefix)
+    assert gateway.stored(table.prefix)
     gateway.maintenance.vacuum(now_ms() + LATER_MS)
-    assert gateway.keys("tables/") == []
+    assert gateway.stored("tables/") == []
     assert gateway.another().create().id != table.id
 
 

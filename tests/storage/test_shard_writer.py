@@ -155,6 +155,25 @@ def test_ingestion_time_comes_from_the_decorator(store):
     assert read(store, field, shards) == [datetime(2025, 3, 5, tzinfo=UTC)]
 
 
+def test_a_result_keeps_its_order_its_nulls_and_one_width_of_decimal(store):
+    field = Field("x", Kind.NUMERIC, Mode.REPEATED)
+    values = [[Decimal(2), None], None, [Decimal(1)]]
+    shards = write(store, field, pa.array(values, pa.list_(pa.decimal32(3, 0))), is_result=True)
+    assert pq.read_table(store.local_path(shards[0].key))["x"].to_pylist() == values
+    assert pq.read_schema(store.local_path(shards[0].key)).field(0).type.value_type.scale == 9
+
+
+def test_held_rows_are_written_early_when_memory_is_short(store, monkeypatch):
+    monkeypatch.setattr("keyaki.core.shard_writer._SPLIT_BYTES", 1)
+    monkeypatch.setattr("keyaki.core.shard_writer._MAX_HELD_BYTES", 1000)
+    field, values = Field("x", Kind.INT64), np.arange(1000) % 3
+    shards = write(
+        store, field, *np.split(values, 20), partitioning=RangePartitioning("x", 0, 3, 1)
+    )
+    assert len(shards) > 3
+    assert sorted(read(store, field, shards)) == sorted(values)
+
+
 def test_clustered_shards_do_not_overlap(store):
     values = np.random.default_rng(1).permutation(200_000)
     shards = write(store, Field("x", Kind.INT64), *np.split(values, 4), clustering=("x",))

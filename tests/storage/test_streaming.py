@@ -24,7 +24,8 @@ def reasons(errors):
 async def test_nested_rows_come_in_the_forms_that_clients_send(gateway):
     gateway.create(ID, PARAMS, Field("price", Kind.NUMERIC), Field("extra", Kind.JSON))
     body = b"""{"rows": [
-        {"json": {"ID": "1", "price": 12345678901234567890.123456789, "extra": "{\\"b\\":1, \\"a\\":2}",
+        {"json": {"ID": "1", "price": 12345678901234567890.123456789,
+                  "extra": "{\\"b\\":1, \\"a\\":2}",
                   "params": [{"key": "a", "value": {"n": "5", "at": 1.5}}, {"key": "b"}]}},
         {"json": {"id": 2, "params": null, "extra": {"x": [1.5]}}}]}"""
     assert await gateway.streams.insert(Insert(NAME, body)) == []
@@ -152,6 +153,13 @@ async def test_waiting_requests_share_a_commit_and_too_many_are_pushed_back(gate
     assert gateway.ids() == stored
     assert len(gateway.shards()) < len(stored)
     assert await gateway.stream([{"id": 60}]) == []
+
+
+async def test_short_rows_cannot_make_unbounded_nulls(gateway, monkeypatch):
+    monkeypatch.setattr("keyaki_storage.insert_rows.MAX_VALUES", 1000)
+    gateway.create(ID, PARAMS)
+    with pytest.raises(KeyakiError, match="too many values"):
+        await gateway.stream([{"params": [{}] * 300}])
 
 
 async def test_decorators_and_templates_choose_where_rows_go(gateway):

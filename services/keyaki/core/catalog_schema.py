@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from keyaki.core.errors import KeyakiError
-from keyaki.core.tables import INGESTION_TIME, Field, Mode, Table, find_field
+from keyaki.core.tables import INGESTION_TIME, Field, Mode, Table, by_name
 from keyaki.core.types import Kind
 
 
@@ -33,9 +33,9 @@ def extend(
     """
 
     def merged(known: Sequence[Field], offered: Sequence[Field], parent: str) -> list[Field]:
-        result = []
+        result, others = [], by_name(offered)
         for field in known:
-            other = find_field(offered, field.name)
+            other = others.get(field.name.lower())
             if other:
                 _check_same_type(table, field, other, parent)
                 members = merged(field.fields, other.fields, f"{parent}{field.name}.")
@@ -111,7 +111,7 @@ def _check_addable(table: Table, field: Field, parent: str) -> None:
 
 
 def _absent_from(known: Sequence[Field], offered: Sequence[Field]) -> list[Field]:
-    names = {field.name.lower() for field in known}
+    names = by_name(known)
     return [field for field in offered if field.name.lower() not in names]
 
 

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from keyaki.core import gateway
 from keyaki.core.catalog import Dataset, DatasetName, Routine, TableSummary
-from keyaki.core.errors import KeyakiError, NotFound, Unavailable
+from keyaki.core.errors import KeyakiError, NotFound, Reason, Unavailable
 from keyaki.core.gateway import Commit, Disposition, RowErrors
 from keyaki.core.http_client import Peers
 from keyaki.core.http_network import Reply, Request, Route
@@ -23,6 +23,7 @@ from keyaki.core.tables import ColumnDefault, Snapshot, Table, TableName, new_ta
 
 _CACHED_SHARDS = 200_000
 _PATIENCE_SECONDS = 30  # Enough for a gateway to restart.
+_COMMIT_PATIENCE_SECONDS = 120
 _SILENCE_SECONDS = 60
 _HOLD_SECONDS = 15
 
@@ -68,7 +69,15 @@ class GatewayClient:
         return await self._call(gateway.GET_VERSIONS, request)
 
     async def commit(self, commit: Commit) -> Table:
-        return await self._call(gateway.COMMIT, commit)
+        try:
+            return await self._call(gateway.COMMIT, commit, _COMMIT_PATIENCE_SECONDS)
+        except Unavailable as error:
+            # Told Unavailable, a client would run the job again, and might apply it twice.
+            raise KeyakiError(
+                f"The change to {commit.table.name} may or may not have been applied. Check the "
+                f"table before repeating it. {error}",
+                reason=Reason.TIMEOUT,
+            ) from None
 
     @asynccontextmanager
     async def rewriting(self, name: TableName) -> AsyncIterator[None]:
@@ -159,7 +168,9 @@ class GatewayClient:
     async def delete_routine(self, name: TableName) -> None:
         await self._call(gateway.DELETE_ROUTINE, gateway.DeleteRoutine(name))
 
-    async def _call(self, route: Route[Request, Reply], request: Request) -> Reply:
+    async def _call(
+        self, route: Route[Request, Reply], request: Request, patience: float = _PATIENCE_SECONDS
+    ) -> Reply:
         deadline = None
         pause = 0.05
         while True:
@@ -168,7 +179,7 @@ class GatewayClient:
                     self._address, route, request, timeout=_SILENCE_SECONDS
                 )
             except Unavailable:
-                deadline = deadline or time.monotonic() + _PATIENCE_SECONDS
+                deadline = deadline or time.monotonic() + patience
                 if time.monotonic() > deadline:
                     raise
             await asyncio.sleep(pause)

@@ -4,6 +4,7 @@ Work is done a column at a time: values of the expected JSON type go straight to
 are read as text. Only a column with a fault in it is looked at value by value.
 """
 
+import math
 import random
 import uuid
 from collections.abc import Mapping, Sequence
@@ -18,6 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from keyaki.core.arrow import arrow_type
+from keyaki.core.errors import KeyakiError
 from keyaki.core.rows_lines import Fault, Lines
 from keyaki.core.rows_text import parse_texts
 from keyaki.core.shard_values import Conformer, Reject, by_parent, list_of, struct_of
@@ -75,11 +77,17 @@ def _default_values(default: ColumnDefault, count: int) -> list[Any]:
 
 
 class JsonRows:
-    """With `json_as_text`, a string given for a JSON column holds JSON text, as in insertAll."""
+    """With `json_as_text`, a string given for a JSON column holds JSON text, as in insertAll.
 
-    def __init__(self, *, ignore_unknown: bool, json_as_text: bool) -> None:
+    `max_values` bounds all that it makes, NULLs included: "{}" is short, and a table may be wide.
+    """
+
+    def __init__(
+        self, *, ignore_unknown: bool, json_as_text: bool, max_values: float = math.inf
+    ) -> None:
         self._ignore_unknown = ignore_unknown
         self._json_as_text = json_as_text
+        self._values_left = max_values
 
     def table(
         self,
@@ -111,11 +119,11 @@ class JsonRows:
                     absent, _default_values(defaults[field.name], len(absent)), strict=True
                 ):
                     values[i] = value
-            column = self.column(values, field, field.name, reject_once)
+            column = self._column(values, field, field.name, reject_once)
             columns.append(Conformer().column(column, field, reject_once))
         return pa.table(columns, [field.physical for field in fields])
 
-    def column(self, values: list[Any], field: Field, path: str, reject: Reject) -> pa.Array:
+    def _column(self, values: list[Any], field: Field, path: str, reject: Reject) -> pa.Array:
         if field.mode is not Mode.REPEATED:
             return self._values(values, field, path, reject)
         lists = _of_type(
@@ -126,6 +134,9 @@ class JsonRows:
         return list_of(offsets, self._values(elements, field, path, by_parent(offsets, reject)))
 
     def _values(self, values: list[Any], field: Field, path: str, reject: Reject) -> pa.Array:
+        self._values_left -= len(values)
+        if self._values_left < 0:
+            raise KeyakiError("The rows have too many values, counting NULLs. Send fewer at a time")
         if field.kind is Kind.STRUCT:
             return self._structs(values, field, path, reject)
         if field.kind is Kind.JSON:
@@ -155,7 +166,7 @@ class JsonRows:
         absent = pa.array([members is _NO_MEMBERS for members in objects], pa.bool_())
         objects = self._by_field_name(objects, field.fields, f"{path}.", reject)
         members = {
-            member.name: self.column(
+            member.name: self._column(
                 [*map(dict.get, objects, repeat(member.name))],
                 member,
                 f"{path}.{member.name}",

@@ -118,8 +118,9 @@ def _decimal(text: str) -> Decimal:
 
 
 def _int64(text: str) -> int:
-    number = _decimal(text)  # pandas writes a column of whole numbers with gaps as "1.0".
-    if not -(2**63) <= number < 2**63 or number != int(number):
+    # pandas writes a column of whole numbers with gaps as "1.0", but "1.000" may mean a thousand.
+    number = _decimal(text)
+    if not -(2**63) <= number < 2**63 or number != int(number) or text.endswith(".000"):
         raise ValueError(text)
     return int(number)
 

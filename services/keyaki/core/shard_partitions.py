@@ -74,6 +74,7 @@ def split_by_partition(
     if (codes == codes[0]).all():
         yield _partition_id(int(codes[0]), spec), rows
         return
+    rows = rows.combine_chunks()
     order = np.argsort(codes, kind="stable")
     distinct, starts = np.unique(codes[order], return_index=True)
     for code, indices in zip(distinct, np.split(order, starts[1:]), strict=True):

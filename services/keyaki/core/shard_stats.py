@@ -33,7 +33,7 @@ def leaves(rows: pa.Table) -> list[Leaf]:
 
 
 def _walk(node: Leaf) -> Iterator[Leaf]:
-    if isinstance(node.values.type, pa.ListType | pa.LargeListType):
+    if pa.types.is_list(node.values.type):
         elements = pc.list_flatten(node.values)
         yield from _walk(Leaf(node.path, f"{node.parquet_path}.list.element", elements, True))
     elif pa.types.is_struct(node.values.type):

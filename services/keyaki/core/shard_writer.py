@@ -11,19 +11,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
 
+from keyaki.core.arrow import arrow_type
 from keyaki.core.errors import KeyakiError, Reason
 from keyaki.core.shard_file import ROW_GROUP_ROWS, ShardFile
 from keyaki.core.shard_names import fresh_shard_keys
 from keyaki.core.shard_partitions import partition_at, partition_start, split_by_partition
 from keyaki.core.shard_values import Conformer, narrow_numeric, refuse
 from keyaki.core.store import ObjectStore
-from keyaki.core.tables import INGESTION_TIME, Shard, TimePartitioning, WriteTarget, find_field
+from keyaki.core.tables import INGESTION_TIME, Shard, TimePartitioning, WriteTarget, by_name
 
 MAX_PARTITIONS_WRITTEN = 4000
 
 _MAX_SHARD_BYTES = 48 * 2**20
 _MAX_ROW_GROUP_BYTES = 32 * 2**20  # As Arrow.
 _MAX_HELD_BYTES = 96 * 2**20
+_SPLIT_BYTES = 16 * 2**20  # Less at a time, among thousands of partitions, would be all overhead.
 # Sorted rows are cut finely, since a filter can skip only whole shards.
 _CLUSTERED_SHARDS = 8
 _MIN_CLUSTERED_ROWS = 16_384
@@ -66,25 +68,37 @@ class ShardWriter:
         self._keys = fresh_shard_keys(target.prefix)
         self._names = [column.physical for column in target.fields]
         self._partitions: defaultdict[str | None, _Partition] = defaultdict(_Partition)
+        self._unsplit = _Partition()
         self._shards: list[Shard] = []
         self._now = datetime.now(UTC)
 
     def write(self, rows: pa.RecordBatch | pa.Table) -> None:
         """Takes the target's columns by position, and raises on a value that a field forbids."""
-        if self._target.is_result:
-            self.write_conformed(pa.table(rows.columns, self._names))
-            return
         for batch in rows.to_batches() if isinstance(rows, pa.Table) else [rows]:
             pairs = zip(batch.columns, self._target.fields, strict=True)
-            columns = [Conformer().column(values, column, refuse) for values, column in pairs]
+            if self._target.is_result:
+                columns = [values.cast(arrow_type(column.type)) for values, column in pairs]
+            else:
+                columns = [Conformer().column(values, column, refuse) for values, column in pairs]
             self.write_conformed(pa.table(columns, self._names))
 
     def write_conformed(self, rows: pa.Table) -> None:
         """Takes columns that came from a `Conformer` or from other shards."""
-        if rows.num_rows == 0:
+        if rows.num_rows:
+            self._unsplit.add(pa.table(rows.columns, self._names))
+        if self._target.partitioning is None or self._unsplit.pending_bytes >= _SPLIT_BYTES:
+            self._distribute()
+
+    def finish(self) -> list[Shard]:
+        self._distribute()
+        for partition_id in self._partitions:
+            self._flush(partition_id)
+        return self._shards
+
+    def _distribute(self) -> None:
+        if not self._unsplit.pending:
             return
-        rows = pa.table(rows.columns, self._names)
-        for partition_id, part in self._split(rows):
+        for partition_id, part in self._split(self._unsplit.take()):
             partition = self._partitions[partition_id]
             partition.add(part)
             full = partition.pending_bytes >= _MAX_ROW_GROUP_BYTES
@@ -97,11 +111,6 @@ class ShardWriter:
             largest = max(held, key=held.__getitem__)
             self._flush(largest)
             del held[largest]
-
-    def finish(self) -> list[Shard]:
-        for partition_id in self._partitions:
-            self._flush(partition_id)
-        return self._shards
 
     def _split(self, rows: pa.Table) -> list[tuple[str | None, pa.Table]]:
         spec, only = self._target.partitioning, self._target.partition
@@ -118,7 +127,7 @@ class ShardWriter:
         return parts
 
     def _index(self, name: str) -> int:
-        return self._target.fields.index(find_field(self._target.fields, name))
+        return [*by_name(self._target.fields)].index(name.lower())
 
     def _flush(self, partition_id: str | None) -> None:
         if self._partitions[partition_id].pending:

@@ -48,6 +48,10 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True):
         one = struct((f.name, f.type) for f in self.fields) if is_struct else Type(self.kind)
         return array(one) if self.mode is Mode.REPEATED else one
 
+    @property
+    def leaf_count(self) -> int:
+        return sum(member.leaf_count for member in self.fields) or 1
+
     @staticmethod
     def of(name: str, type_: Type) -> "Field":
         repeated = type_.kind is Kind.ARRAY
@@ -56,8 +60,9 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True):
         return Field(name, one.kind, Mode.REPEATED if repeated else Mode.NULLABLE, fields)
 
 
-def find_field(fields: Iterable[Field], name: str) -> Field | None:
-    return next((field for field in fields if field.name.lower() == name.lower()), None)
+def by_name(fields: Iterable[Field]) -> dict[str, Field]:
+    """Names are in lower case, since their case never matters."""
+    return {field.name.lower(): field for field in fields}
 
 
 class ColumnDefault(msgspec.Struct, frozen=True):
@@ -117,7 +122,7 @@ class Table(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return f"{TABLES}{self.id}/"
 
     def field(self, name: str) -> Field | None:
-        return find_field(self.fields, name)
+        return next((f for f in self.fields if f.name.lower() == name.lower()), None)
 
     def with_column(self, field: Field) -> "Table":
         """Adds a column, under a physical name that no shard of this table has used."""

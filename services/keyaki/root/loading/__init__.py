@@ -1,7 +1,7 @@
 """Load jobs and streaming inserts, as the root runs them.
 
 `Loader.load` finds the files (`sources`), looks at the start or the footer of each (`parquet`,
-`csv_sample`, `json_sample`), settles the schema (`schema`), cuts the files into pieces (`pieces`),
+`csv_sample`, `json_sample`), settles the schema (`plan`), cuts the files into pieces (`pieces`),
 has the leaves write those as shards, and makes them all visible in one commit.
 """
 

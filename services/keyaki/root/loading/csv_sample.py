@@ -1,7 +1,6 @@
-"""What the start of a CSV file shows: its delimiter, its header and its columns' types."""
+"""What the start of a CSV file shows: its delimiter, its header and its first rows."""
 
 import io
-import re
 from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass
@@ -9,18 +8,17 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from keyaki.core.catalog_checks import MAX_COLUMNS
 from keyaki.core.loads import SourceFile, SourceOptions
 from keyaki.core.rows_csv import CsvReader, Record, split_csv
 from keyaki.core.rows_lines import Lines
 from keyaki.core.store import ObjectStore
-from keyaki.core.tables import Field
 from keyaki.core.types import Kind
 from keyaki.root.loading.text_kinds import detect_kind
 
 _DELIMITERS = ",\t;|"
 _DELIMITER_ROWS = 100
 _HEAD_CHARACTERS = 2**16
-_LEGACY_NAMES = {Kind.FLOAT64: "double"}
 
 
 @dataclass(frozen=True)
@@ -29,6 +27,7 @@ class CsvSample:
     options: SourceOptions  # With the delimiter and the rows to skip that were detected.
     header: list[str] | None
     rows: list[list[str]]
+    empty_line: int | None  # Of the first row that has delimiters but no values.
 
 
 def sample_csv(
@@ -45,44 +44,21 @@ def sample_csv(
         reader.skip(max((options.skip_leading_rows or 0) - 1, 0))
         first_line = lines.count + 1
         records = [*reader.records(lines.read(characters), first_line)]
+    empty_line = next((r.line for r in records if len(r.values) > 1 and not any(r.values)), None)
     records = [record for record in records if record.problem or "".join(record.values).strip()]
     rows = [record.values for record in records if not record.problem]
+    if rows and len(rows[0]) > MAX_COLUMNS:
+        raise file.error(f"A table may have at most {MAX_COLUMNS} columns", f"line {first_line}")
     if not rows or options.skip_leading_rows == 0:
-        return CsvSample(file, options, None, rows)
+        return CsvSample(file, options, None, rows, empty_line)
     _refuse_title(file, records[0], rows)
     if options.skip_leading_rows is None and not _is_header(rows, known, options):
-        return CsvSample(file, options, None, rows)
+        return CsvSample(file, options, None, rows, empty_line)
     skip = (options.skip_leading_rows or 1) + records[0].line - first_line  # Past blank lines too.
     header, rows = [name.strip() for name in rows[0]], rows[1:]
     while not header[-1] and not any(any(row[len(header) - 1 :]) for row in rows):
         header.pop()  # Spreadsheets write a delimiter for every column that was ever touched.
-    return CsvSample(file, replace(options, skip_leading_rows=skip), header, rows)
-
-
-def detect_fields(samples: list[CsvSample], known: set[str]) -> tuple[list[Field], list[list[str]]]:
-    """The columns of all the files, and for each file the names of its own in order."""
-    texts: dict[str | int, list[str]] = {}
-    spellings: dict[str | int, str] = {}
-    layouts: list[list[str | int]] = []
-    # A file that was split into parts has its header only in the first.
-    first_header = next((sample.header for sample in samples if sample.header), None)
-    for sample in samples:
-        header = sample.header or first_header or [""] * max(map(len, sample.rows[:1]), default=0)
-        names = [name if name.lower() in known else re.sub(r"\W", "_", name) for name in header]
-        layout = [name.lower() or index for index, name in enumerate(names)]
-        for index, (key, name) in enumerate(zip(layout, names, strict=True)):
-            if layout.index(key) < index:
-                problem = f"The header has the name {name} twice"
-                raise sample.file.error(problem, column=str(index + 1))
-            spellings.setdefault(key, name)
-            texts.setdefault(key, []).extend(_values(sample.rows, index, sample.options))
-        layouts.append(layout)
-    fields = {}
-    for key, values in texts.items():
-        kind = detect_kind(values)
-        name = spellings[key] or f"{_LEGACY_NAMES.get(kind, kind.lower())}_field_{key}"
-        fields[key] = Field(name, kind)
-    return [*fields.values()], [[fields[key].name for key in layout] for layout in layouts]
+    return CsvSample(file, replace(options, skip_leading_rows=skip), header, rows, empty_line)
 
 
 def _delimiter(head: str, options: SourceOptions) -> str:
@@ -105,8 +81,8 @@ def _is_header(rows: list[list[str]], known: set[str], options: SourceOptions) -
     if any(detect_kind([name]) is not Kind.STRING for name in rows[0]):
         return False
     return any(
-        any(_values(rows[:1], index, options))
-        and detect_kind(_values(rows[1:], index, options)) is not Kind.STRING
+        any(column_values(rows[:1], index, options))
+        and detect_kind(column_values(rows[1:], index, options)) is not Kind.STRING
         for index in range(len(rows[0]))
     )
 
@@ -125,6 +101,6 @@ def _refuse_title(file: SourceFile, first: Record, rows: list[list[str]]) -> Non
         )
 
 
-def _values(rows: list[list[str]], index: int, options: SourceOptions) -> list[str]:
+def column_values(rows: list[list[str]], index: int, options: SourceOptions) -> list[str]:
     values = (row[index] for row in rows if index < len(row))
     return [value for value in values if value not in options.null_markers]

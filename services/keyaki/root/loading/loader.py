@@ -78,6 +78,7 @@ class Loader:
             output_rows=sum(shard.rows for shard in shards),
             output_bytes=sum(stats.bytes for shard in shards for stats in shard.columns.values()),
             bad_records=skipped,
+            notes=plan.notes,
         )
 
     async def _planned_commit(self, request: LoadRequest, fields: tuple[Field, ...]) -> Commit:

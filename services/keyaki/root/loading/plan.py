@@ -12,10 +12,11 @@ from keyaki.core.errors import KeyakiError
 from keyaki.core.loads import LoadPiece, SourceFile, SourceFormat, SourceOptions
 from keyaki.core.rows_lines import ENCODINGS
 from keyaki.core.store import ObjectStore
-from keyaki.core.tables import INGESTION_TIME, Field, Mode, Table, find_field
+from keyaki.core.tables import INGESTION_TIME, Field, Mode, Table, by_name
 from keyaki.core.types import Kind
-from keyaki.root.loading import csv_sample, json_sample, parquet
-from keyaki.root.loading.csv_sample import CsvSample
+from keyaki.root.loading import json_sample, parquet
+from keyaki.root.loading.csv_columns import detect_columns
+from keyaki.root.loading.csv_sample import CsvSample, sample_csv
 from keyaki.root.loading.pieces import parquet_pieces, text_pieces
 from keyaki.root.loading.request import LoadRequest
 
@@ -31,6 +32,7 @@ _MIN_SAMPLE_CHARACTERS = 2**12
 class LoadPlan:
     fields: tuple[Field, ...]
     pieces: list[LoadPiece]
+    notes: tuple[str, ...] = ()
 
 
 class Planner:
@@ -68,29 +70,30 @@ class Planner:
     def _plan_csv(self, files: list[SourceFile], characters: int) -> LoadPlan:
         """Columns go by position, unless the schema is detected and the file has a header."""
         declared = self._request.fields or self._known
-        names = {field.name.lower() for field in declared}
+        names = set(by_name(declared))
         options = [self._options] * len(files)
         layouts = [[field.name for field in declared]] * len(files)
         detected: Sequence[Field] = declared
+        notes: tuple[str, ...] = ()
         if self._detects:
             samples = self._csv_samples(files, characters, names)
             options = [sample.options for sample in samples]
             if not self._request.fields and (not declared or any(s.header for s in samples)):
-                detected, layouts = csv_sample.detect_fields(samples, names)
+                detected, layouts, notes = detect_columns(samples, names)
         fields = self._fields(lambda: detected)
-        pieces = []
+        pieces, taken = [], by_name(fields)
         for file, file_options, layout in zip(files, options, layouts, strict=True):
             if layout:
-                columns = tuple(_csv_column(fields, name) for name in layout)
+                columns = tuple(_csv_column(taken.get(name.lower())) for name in layout)
                 cut = text_pieces(self._store, file, file_options)
                 pieces += [replace(piece, columns=columns) for piece in cut]
-        return LoadPlan(fields, pieces)
+        return LoadPlan(fields, pieces, notes)
 
     def _csv_samples(
         self, files: list[SourceFile], characters: int, names: set[str]
     ) -> list[CsvSample]:
         def sample(file: SourceFile) -> CsvSample:
-            return csv_sample.sample_csv(self._store, file, self._options, characters, names)
+            return sample_csv(self._store, file, self._options, characters, names)
 
         samples = _each(sample, files)
         # One file's header shows that of another, whose own rows were too few to tell it by.
@@ -114,9 +117,9 @@ class Planner:
 
     def _overlaid(self, detected: Sequence[Field], known: Sequence[Field]) -> tuple[Field, ...]:
         """The detected fields, except that one which the table has takes the table's type."""
-        request, fields = self._request, []
+        request, fields, others = self._request, [], by_name(known)
         for field in detected:
-            other = find_field(known, field.name)
+            other = others.get(field.name.lower())
             if other is None:
                 if request.allow_field_addition or not self._options.ignore_unknown_values:
                     fields.append(field)
@@ -129,11 +132,10 @@ class Planner:
         return tuple(fields)
 
 
-def _csv_column(fields: Sequence[Field], name: str) -> str:
-    field = find_field(fields, name)
+def _csv_column(field: Field | None) -> str:
     if field and (field.kind is Kind.STRUCT or field.mode is Mode.REPEATED):
         raise KeyakiError(
-            f"CSV cannot fill the nested or repeated field {name}. Use JSON or Parquet"
+            f"CSV cannot fill the nested or repeated field {field.name}. Use JSON or Parquet"
         )
     return field.name if field else ""
 

@@ -38,3 +38,4 @@ class LoadOutcome(msgspec.Struct, frozen=True):
     output_rows: int
     output_bytes: int
     bad_records: int
+    notes: tuple[str, ...] = ()  # What schema detection did that the user may not expect.

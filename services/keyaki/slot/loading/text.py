@@ -19,6 +19,7 @@ from keyaki.core.types import Kind
 from keyaki.slot.loading.absent import absent_column
 
 _BLOCK_CHARACTERS = 2**20
+_USUAL_WIDTH = 200
 
 
 class TextPiece:
@@ -26,6 +27,10 @@ class TextPiece:
         self._store, self._piece, self._fields = store, piece, fields
         self._options = piece.options
         self._lines = Lines(store, piece.file, piece.options, piece.start, piece.end)
+        self._positions = {name: index for index, name in enumerate(piece.columns)}
+        # A row of a few characters still takes room in every column that it leaves NULL.
+        width = sum(field.leaf_count for field in fields)
+        self._characters = min(_BLOCK_CHARACTERS, _BLOCK_CHARACTERS * _USUAL_WIDTH // width)
         self._faults: list[Fault] = []  # Of the current block.
         self._skipped = 0
 
@@ -42,17 +47,17 @@ class TextPiece:
         reader = CsvReader(self._lines, self._options)
         if self._piece.start == 0:
             reader.skip(self._options.skip_leading_rows or 0)
-        while cells := reader.cells(len(self._piece.columns), _BLOCK_CHARACTERS):
+        while cells := reader.cells(len(self._piece.columns), self._characters):
             self._faults += cells.faults
             columns = [self._csv_column(cells, field) for field in self._fields]
             yield pa.table(columns, [field.physical for field in self._fields]), cells.lines
 
     def _csv_column(self, cells: Cells, field: Field) -> pa.Array:
-        if field.name not in self._piece.columns:
+        index = self._positions.get(field.name)
+        if index is None:
             reject = self._rejecter(cells.lines)
             values = absent_column(self._piece, field, len(cells.lines), reject)
             return Conformer().column(values, field, reject)
-        index = self._piece.columns.index(field.name)
         reject = self._rejecter(cells.lines, index + 1)
         texts = cells.columns[index]
         if field.kind not in (Kind.STRING, Kind.BYTES):
@@ -63,7 +68,7 @@ class TextPiece:
     def _json_blocks(self) -> Iterator[tuple[pa.Table, Sequence[int]]]:
         decoder = json_decoder(self._fields)
         reader = JsonRows(ignore_unknown=self._options.ignore_unknown_values, json_as_text=False)
-        while block := json_lines(self._lines, _BLOCK_CHARACTERS, decoder):
+        while block := json_lines(self._lines, self._characters, decoder):
             self._faults += block.faults
             reject = self._rejecter(block.lines)
             yield reader.table(block.rows, self._fields, self._piece.defaults, reject), block.lines
