@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from keyaki.core.types import Kind, Type
 from keyaki.plan.bounds import are_disjoint, as_bound, leaf_paths, stored_path
 from keyaki.plan.inspect import MONOTONE, conjuncts, join_keys, remembered
-from keyaki.plan.nodes import Merged, Read, Reuse, ShardScan, Top
+from keyaki.plan.nodes import Lambda, Merged, Native, Read, Reuse, ShardScan, Top
 from keyaki.sql.expressions import Call, Column, Expr, GetField, Literal
 from keyaki.sql.relations import (
     Aggregate,
@@ -59,20 +59,26 @@ class Estimate:
         return self.rows * max(1.0, sum(profile.width for profile in self.columns.values()))
 
     def profile(self, expr: Expr) -> Profile:
-        if isinstance(expr, Column) and expr in self.columns:
-            return self.columns[expr]
-        if isinstance(expr, GetField):
-            parent = self.profile(expr.struct)
-            if parent.origin is not None:
+        """An array has the distinct count and the origin of its elements."""
+        width = _width(expr.type)
+        match expr:
+            case Column():
+                return self.columns.get(expr, Profile(width))
+            case GetField() if (parent := self.profile(expr.struct)).origin is not None:
                 return _stored(parent.origin, f"{parent.path}.{expr.key}", expr.type)
-        if isinstance(expr, Call) and expr.name == "$cast":
-            return Profile(_width(expr.type), self.profile(expr.args[0]).distinct)
-        if isinstance(expr, Column):
-            return Profile(_width(expr.type))
+            case Native(args=(values, Lambda() as function)) if expr.type != values.type:
+                element = {function.parameters[0]: self.profile(values)}
+                inside = Estimate(self.rows, {**self.columns, **element})
+                return replace(inside.profile(function.body), width=width)
+            case Native(args=(values, *_)):
+                return replace(self.profile(values), width=width)
+            case Call(name="$case" | "IF", args=args):
+                outcomes = (*args[1::2], args[-1])
+                return Profile(width, sum(self.profile(outcome).distinct for outcome in outcomes))
         if expr.type.kind is Kind.BOOL:
-            return Profile(1, 2)
+            return Profile(width, 2)
         distinct = math.prod(self.profile(child).distinct for child in expr.children)
-        return Profile(_width(expr.type), min(distinct, _most_values(expr)))
+        return Profile(width, min(distinct, _most_values(expr)))
 
     def distinct(self, *exprs: Expr) -> float:
         return max(1.0, min(self.rows, math.prod(self.profile(e).distinct for e in exprs)))

@@ -11,7 +11,14 @@ from keyaki.core.stages import GATHERED, ScanColumn, ScanInput
 from keyaki.core.tables import Shard
 from keyaki.core.types import Kind, quote_text
 from keyaki.plan.estimates import estimate
-from keyaki.plan.inspect import conjuncts, has_subquery, is_volatile, join_keys, may_fail, outer_columns
+from keyaki.plan.inspect import (
+    conjuncts,
+    has_subquery,
+    is_volatile,
+    join_keys,
+    may_fail,
+    outer_columns,
+)
 from keyaki.plan.nodes import Merged, Read, ShardScan, Top
 from keyaki.plan.text.expressions import ExpressionWriter
 from keyaki.plan.text.stored import AT_REST, BETWEEN_STAGES, from_stored, to_stored
