@@ -63,7 +63,9 @@ def duration(milliseconds: float | str) -> str:
     seconds = float(milliseconds) / 1000
     if seconds < 1:
         return f"{seconds * 1000:.0f} ms"
-    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.1f} min"
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
 def moment(epoch_milliseconds: str) -> str:

@@ -1,6 +1,6 @@
 """`keyaki jobs` and `keyaki cancel`, and the description of one job."""
 
-import textwrap
+import time
 from itertools import islice
 
 import click
@@ -12,6 +12,7 @@ from keyaki.cli.failures import printable
 from keyaki.cli.running import cancel_job
 from keyaki.cli.stages import elapsed_ms, stage_table
 
+_SUMMARY_LENGTH = 100
 _STATE_STYLES = {"done": "green", "failed": "red", "cancelled": "yellow"}
 
 
@@ -31,9 +32,12 @@ def jobs(limit: int, running: bool) -> None:
         client.path("jobs"), "jobs", projection="full", allUsers="true", maxResults=limit, **states
     )
     rows = [_job_row(job) for job in islice(listed, limit)]
-    headers = ["job", "state", "started", "time", "read", "what"]
-    listing = table(headers, rows, right={"time", "read"})
-    listing.columns[0].no_wrap = True  # An id must be whole to be copied.
+    listing = table(["job", "state", "age", "time", "read", "what"], rows, {"age", "time", "read"})
+    for column in listing.columns:
+        column.no_wrap = True
+    if out.is_terminal:  # The text gives way, since an id must be whole to be copied.
+        listing.expand = True
+        listing.columns[-1].ratio, listing.columns[-1].overflow = 1, "ellipsis"
     out.print(listing)
 
 
@@ -72,10 +76,10 @@ def _job_row(job: Json) -> list[str | Text]:
     return [
         job["jobReference"]["jobId"],
         Text(state, _STATE_STYLES.get(state, "cyan")),
-        moment(job["statistics"]["creationTime"]),
+        duration(max(0, time.time() * 1000 - int(job["statistics"]["creationTime"]))),
         duration(elapsed_ms(job)),
         _bytes_read(job),
-        textwrap.shorten(_work(job)[:1000], 60, placeholder=" ..."),
+        " ".join(_work(job).split())[:_SUMMARY_LENGTH],
     ]
 
 
@@ -89,7 +93,7 @@ def _bytes_read(job: Json) -> str:
     statistics = job["statistics"]
     if statistics.get("query", {}).get("cacheHit"):
         return "cached"
-    return size(statistics["totalBytesProcessed"]) if "totalBytesProcessed" in statistics else ""
+    return size(statistics.get("load", {}).get("inputFileBytes", statistics["totalBytesProcessed"]))
 
 
 def _work(job: Json) -> str:

@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 from keyaki.cli.client import Client, Json
-from keyaki.cli.display import counted, duration, out
-from keyaki.cli.failures import Refused
+from keyaki.cli.display import counted, duration, notes, out
+from keyaki.cli.failures import Refused, printable
 from keyaki.cli.running import run_job
 from keyaki.cli.stages import elapsed_ms
 from keyaki.cli.upload import upload
@@ -118,7 +118,10 @@ def load_table(client: Client, table: str, sources: Sequence[str], options: Json
     else:
         job = client.new_job({"load": options})
         finished = run_job(client, job, lambda: upload(client, job, [Path(str(f)) for f in files]))
-    rows = counted(finished["statistics"]["load"]["outputRows"], "row")
+    outcome = finished["statistics"]["load"]
+    for note in outcome.get("keyaki", {}).get("notes", []):
+        notes.print(printable(note), style="yellow")
+    rows = counted(outcome["outputRows"], "row")
     out.print(f"Loaded {rows} into {table} in {duration(elapsed_ms(finished))}.")
 
 

@@ -29,9 +29,10 @@ def stage_table(job: Json) -> Group:
 
 
 def _stage_row(stage: Json) -> list[str | Text]:
+    tables = [name.rpartition(":")[2] for name in stage["tables"]]  # Without the project.
     return [
         str(stage["id"]),
-        ", ".join([*stage["tables"], *(f"stage {source}" for source in stage["inputs"])]),
+        ", ".join([*tables, *(f"stage {source}" for source in stage["inputs"])]),
         Text(stage["exchange"], _EXCHANGE_STYLES[stage["exchange"]]),
         str(stage["tasks"]),
         f"{stage['rows']:,}",

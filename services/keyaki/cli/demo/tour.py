@@ -1,11 +1,11 @@
 """Loads the demo's tables, and runs one query for each way that Keyaki distributes work."""
 
 import tempfile
+import textwrap
 from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow.parquet as pq
-from rich.padding import Padding
 from rich.syntax import Syntax
 
 from keyaki.cli.client import Client
@@ -85,8 +85,8 @@ def run_queries(client: Client) -> None:
     for number, stop in enumerate(_STOPS, 1):
         out.print(f"\n{number}. {stop.title}", style="bold")
         out.print(stop.explanation)
-        sql = Syntax("", "googlesql", theme="ansi_dark").highlight(stop.sql)
-        out.print(Padding(sql, (1, 0, 0, 2), expand=False))
+        highlighter = Syntax("", "googlesql", theme="ansi_dark")
+        out.print("", highlighter.highlight(textwrap.indent(stop.sql, "  ")), sep="\n")
         job = run_query(client, stop.sql, {})
         result = Result(client, job)
         print_table(result, max_rows=10)

@@ -13,7 +13,7 @@ export function elapsed({ statistics }) {
 
 export function bytesRead({ statistics }) {
   if (statistics.query?.cacheHit) return "cached";
-  return statistics.totalBytesProcessed ? size(statistics.totalBytesProcessed) : "";
+  return size(statistics.load?.inputFileBytes ?? statistics.totalBytesProcessed);
 }
 
 /** A query's text, or a few words for another kind of job. */

@@ -4,6 +4,7 @@ import { editor, saveDraft } from "../parts/editor.js";
 import { jobView } from "../parts/job.js";
 import { failure } from "../parts/widgets.js";
 import { link } from "../routes.js";
+import { historyPage } from "./history.js";
 
 let lastJobId; // Shown again when the user comes back from another page.
 
@@ -14,23 +15,28 @@ export function openInEditor(sql) {
 }
 
 export function queryPage(signal) {
-  const below = h("div", lastJobId && jobView(lastJobId, signal));
+  const below = h("div");
   let submitting = false;
   let watch = new AbortController();
+
+  function showBelow(view) {
+    watch.abort();
+    watch = new AbortController();
+    fill(below, view(AbortSignal.any([signal, watch.signal])));
+  }
 
   async function run(sql) {
     if (submitting) return; // A double click must not run a statement twice.
     submitting = true;
-    watch.abort();
-    watch = new AbortController();
     try {
       lastJobId = (await submitQuery(sql)).jobReference.jobId;
-      fill(below, jobView(lastJobId, AbortSignal.any([signal, watch.signal])));
+      showBelow((until) => jobView(lastJobId, until));
     } catch (error) {
-      fill(below, h(".card", failure(error)));
+      showBelow(() => h(".card", failure(error)));
     }
     submitting = false;
   }
 
+  showBelow(lastJobId ? (until) => jobView(lastJobId, until) : historyPage);
   return [editor(run), below];
 }

@@ -12,33 +12,44 @@ const PLOT = { width: 1000, height: 260, left: 60, right: 10, top: 10, bottom: 2
 export function chart(fields, rows, totalRows) {
   const numbers = fields.filter(isNumber);
   if (!numbers.length || !rows.length) return h("p.empty", "A chart needs a column of numbers.");
-  const labels = fields.filter((field) => !field.fields && field.mode !== "REPEATED");
-  const axes = { x: labels.find((field) => !isNumber(field)) ?? labels[0] };
-  axes.y = numbers.find((field) => field !== axes.x) ?? axes.x;
+  const scalars = fields.filter((field) => !field.fields && field.mode !== "REPEATED");
+  const words = scalars.filter((field) => !isNumber(field));
+  // An axis is a list of columns, since it may take all the words in a row to tell it from others.
+  const options = {
+    x: [
+      ...(words.length > 1 ? [words] : []),
+      ...[...words, ...numbers].map((field) => [field]),
+    ],
+    y: numbers.map((field) => [field]),
+  };
+  const axes = { x: options.x[0], y: options.y[words.length ? 0 : 1] ?? options.y[0] };
   const plot = h("div");
 
   function draw() {
-    const read = (field, row) => {
-      const { v } = row.f[fields.indexOf(field)];
-      return { label: text(field, v), at: magnitude(field, v) };
-    };
+    const value = (field, row) => row.f[fields.indexOf(field)].v;
+    const read = (axis, row) => ({
+      label: axis.map((field) => text(field, value(field, row))).join(" · "),
+      at: magnitude(axis[0], value(axis[0], row)),
+    });
     const points = rows.map((row) => ({ x: read(axes.x, row), y: read(axes.y, row) }));
-    const continuous = isTime(axes.x) || (isNumber(axes.x) && rows.length > MOST_BARS_FOR_NUMBERS);
-    fill(plot, continuous ? line(points) : bars(points));
+    const [x, ...others] = axes.x;
+    const continuous = isTime(x) || (isNumber(x) && rows.length > MOST_BARS_FOR_NUMBERS);
+    fill(plot, continuous && !others.length ? line(points) : bars(points));
   }
 
-  function picker(label, axis, options) {
+  function picker(label, name) {
     function onchange({ target }) {
-      axes[axis] = options[target.selectedIndex];
+      axes[name] = options[name][target.selectedIndex];
       draw();
     }
-    const option = (field) => h("option", { selected: field === axes[axis] }, field.name);
-    return h("label.soft", label, h("select", { onchange }, options.map(option)));
+    const option = (axis) =>
+      h("option", { selected: axis === axes[name] }, axis.map((field) => field.name).join(" · "));
+    return h("label.soft", label, h("select", { onchange }, options[name].map(option)));
   }
 
   draw();
   const partial = rows.length < totalRows && h("span.soft.push", `First ${count(rows.length)} rows`);
-  const controls = h(".row", picker("Show", "y", numbers), picker("by", "x", labels), partial);
+  const controls = h(".row", picker("Show", "y"), picker("by", "x"), partial);
   return h(".chart", controls, plot);
 }
 

@@ -48,11 +48,10 @@ export function jobView(id, signal) {
 }
 
 function summary(job) {
-  const { totalSlotMs, totalBytesProcessed, query } = job.statistics;
+  const { totalSlotMs, query } = job.statistics;
   return [
     duration(elapsed(job)),
-    query?.cacheHit && "from the cache",
-    !query?.cacheHit && totalBytesProcessed && `${bytesRead(job)} read`,
+    query?.cacheHit ? "from the cache" : `${bytesRead(job)} read`,
     totalSlotMs > 0 && `${duration(totalSlotMs)} of slot time`,
   ]
     .filter(Boolean)

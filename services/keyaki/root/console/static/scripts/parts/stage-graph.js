@@ -54,7 +54,8 @@ function box(stage, place, isChosen, choose) {
       title: `${host(leaf)}: ${duration(run_ms)}`,
       style: { height: percent(run_ms / slowest) },
     });
-  const sources = stage.tables.join(", ") || stage.inputs.map((id) => `stage ${id}`).join(", ");
+  const tables = stage.tables.map((name) => name.split(":").at(-1)); // Without the project.
+  const sources = tables.join(", ") || stage.inputs.map((id) => `stage ${id}`).join(", ");
   return h(
     `button.stage.${stage.state}`,
     {
