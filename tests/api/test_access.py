@@ -109,14 +109,15 @@ def test_the_clusters_limit_on_bytes_is_the_default(guarded):
     assert guarded.rows(sql, maximum_bytes_billed=2 << 20) == [[600000]]
 
 
-def test_secrets_reach_no_log_or_record(guarded, clients):
+def test_secrets_reach_no_log_or_record(guarded, clients, s3):
     clients("dashboard").query("SELECT 1").result()
     with pytest.raises(BadRequest, match="credentials") as caught:
         guarded.bigquery.load_table_from_uri("s3://key:secret-of-uri@exchange/open/x", "web.events")
     records = [path.read_text() for path in Path(guarded.data, "jobs").iterdir()]
     everything = "".join([*records, guarded.log.read_text(), str(caught.value)])
     assert records
-    assert not any(s in everything for s in ("secret-of-", guarded.token, guarded.secret))
+    secrets = ("secret-of-", guarded.token, guarded.secret, s3.environment["AWS_SECRET_ACCESS_KEY"])
+    assert not any(secret in everything for secret in secrets)
 
 
 @pytest.mark.parametrize(

@@ -119,7 +119,7 @@ def test_dataframes_go_both_ways(client, dataset):
         assert pa.table(found).to_pylist() == pa.table(frame).to_pylist()
 
 
-def test_extracted_files_load_again(guarded, s3):
+def test_extracted_files_load_again(guarded):
     client, dataset = guarded.bigquery, guarded.dataset()
     client.query_and_wait(
         f"""CREATE TABLE {dataset}.t AS SELECT 1 AS id, TIMESTAMP '2025-03-05 01:02:03.5' AS seen,
@@ -144,6 +144,6 @@ def test_a_result_is_extracted_only_under_an_allowed_prefix(guarded, s3):
     job = client.query(numbers(2))
     job.result()
     client.extract_table(job.destination, "s3://exchange/open/n.csv").result()
-    assert s3.get_object(Bucket="exchange", Key="open/n.csv")["Body"].read() == b"n\n1\n2\n"
+    assert s3.client.get_object(Bucket="exchange", Key="open/n.csv")["Body"].read() == b"n\n1\n2\n"
     with pytest.raises(Forbidden):
         client.extract_table(job.destination, "s3://exchange/closed/n.csv").result()

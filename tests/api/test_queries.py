@@ -181,7 +181,9 @@ def test_a_request_id_applies_a_write_once(cluster, table):
 
 
 def test_a_running_job_shows_its_stages_and_cancel_frees_its_slot(cluster, client):
-    reply = cluster.api("POST", "queries", json={"query": ENDLESS, "timeoutMs": 0})
+    reply = cluster.api(
+        "POST", "queries", json={"query": ENDLESS, "timeoutMs": 0, "jobTimeoutMs": 20_000}
+    )
     assert reply["jobComplete"] is False
     job_id = reply["jobReference"]["jobId"]
     plan = wait_until(lambda: client.get_job(job_id).query_plan)

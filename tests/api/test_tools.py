@@ -4,6 +4,7 @@ import pandas as pd
 import pandas_gbq
 import pytest
 import sqlalchemy as sa
+from google.cloud.bigquery import QueryJobConfig
 from google.oauth2.credentials import Credentials
 
 
@@ -32,7 +33,9 @@ def test_pandas_gbq_writes_and_reads(cluster, dataset):
 
 def test_sqlalchemy_reflects_and_queries(cluster, dataset):
     url = f"bigquery://keyaki/{dataset}?user_supplied_client=true"
-    engine = sa.create_engine(url, connect_args={"client": cluster.bigquery_client(cluster.token)})
+    defaults = QueryJobConfig(default_dataset=f"keyaki.{dataset}")
+    client = cluster.bigquery_client(cluster.token, default_query_job_config=defaults)
+    engine = sa.create_engine(url, connect_args={"client": client})
     metadata = sa.MetaData()
     sales = sa.Table("sales", metadata, sa.Column("shop", sa.String), sa.Column("n", sa.Integer))
     metadata.create_all(engine)

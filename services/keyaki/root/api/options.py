@@ -25,9 +25,9 @@ class Options(msgspec.Struct, rename="camel", kw_only=True, frozen=True):
 
 
 class QueryString(Options, frozen=True):
-    """`fields` asks for part of a reply. The whole of it will do."""
+    """`fields` and `projection` ask for part of a reply. The whole of it will do."""
 
-    harmless = ("prettyPrint", "fields", "alt", "location", "quotaUser", "$.xgafv")
+    harmless = ("prettyPrint", "fields", "projection", "alt", "location", "quotaUser", "$.xgafv")
 
 
 _Options = TypeVar("_Options", bound=Options)

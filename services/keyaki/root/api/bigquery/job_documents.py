@@ -83,6 +83,7 @@ def _statistics(record: JobRecord, stages: bool) -> Document:
             "outputRows": str(report.load.output_rows),
             "outputBytes": str(report.load.output_bytes),
             "badRecords": str(report.load.bad_records),
+            "keyaki": {"notes": report.load.notes},
         }
     elif report.extracted_files:
         statistics["extract"] = {"destinationUriFileCounts": [*map(str, report.extracted_files)]}

@@ -97,6 +97,7 @@ class LoadConfiguration(Target, frozen=True, kw_only=True):
             allow_jagged_rows=self.allow_jagged_rows,
             encoding=self.encoding,
             enable_list_inference=self.parquet_options.enable_list_inference,
+            maps_as_arrays=self.parquet_options.map_target_type == "ARRAY_OF_STRUCT",
         )
 
 
