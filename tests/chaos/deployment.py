@@ -86,10 +86,14 @@ class Deployment:
         return Endpoint(self.root.url, self.token, self.secret)
 
     def wait_until_whole(self):
+        waiting = list(self.services)  # The root is asked last.
+
         def is_whole():
             for service in self.services:
                 assert service.is_alive, f"A {service.role} died by itself: see {service.log}"
-            return all(service.is_ready() for service in reversed(self.services))
+            while waiting and waiting[-1].is_ready():
+                waiting.pop()
+            return not waiting
 
         wait_until(is_whole, 240, "every service to be ready")
         for service in self.services:

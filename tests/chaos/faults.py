@@ -99,29 +99,31 @@ def _one(role):
 
 _ROLES = ("leaf", "mixer", "gateway", "root")
 
-ANY_STORE = {
+OF_PROCESSES = {
     **{f"kill {role}": partial(kill, _one(role)) for role in _ROLES},
     **{f"freeze {role}": partial(freeze, _one(role)) for role in _ROLES},
     "kill all": partial(kill, lambda deployment, _: deployment.services),
     "kill slot": kill_slot,
     "freeze slot": freeze_slot,
     "drain leaf": drain_leaf,
+    "fill cache disk": fill_cache_disk,
+}
+
+OF_DATA = {
     "cut peer link": partial(break_peer_link, "cut"),
     "silence peer link": partial(break_peer_link, "silent"),
     "corrupt shuffle frame": partial(break_peer_link, "corrupt"),
-}
-
-S3_ONLY = {
     "corrupt cached shards": corrupt_cache,
-    "fill cache disk": fill_cache_disk,
     "slow S3": partial(break_s3, "slow"),
     "failing S3": partial(break_s3, "fail"),
     "S3 succeeds without replying": partial(break_s3, "mute"),
 }
 
+_NEED_S3 = ("S3", "cache")  # A folder's shards are read in place.
 
-def schedule(rng, count, *, use_s3):
+
+def schedule(kinds, rng, count, *, use_s3):
     """Names and faults. Every kind comes once before any comes again."""
-    kinds = [*(ANY_STORE | (S3_ONLY if use_s3 else {})).items()]
-    rounds = (rng.sample(kinds, len(kinds)) for _ in range(count // len(kinds) + 1))
-    return [fault for faults in rounds for fault in faults][:count]
+    names = [name for name in kinds if use_s3 or not any(word in name for word in _NEED_S3)]
+    rounds = (rng.sample(names, len(names)) for _ in range(count // len(names) + 1))
+    return [(name, kinds[name]) for shuffled in rounds for name in shuffled][:count]

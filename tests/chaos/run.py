@@ -2,10 +2,12 @@
 
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import count
 
 from tests.chaos.deployment import Deployment
-from tests.chaos.faults import schedule
+from tests.chaos.faults import OF_DATA, OF_PROCESSES, schedule
 from tests.chaos.workload import Workload
 from tests.support.cluster import wait_until
 
@@ -26,14 +28,29 @@ def run_chaos(folder, *, seed, faults, use_s3=True, leaves=3, say=print):
             (work.dml, 0.3),
             (work.dml, 1),
         ]
-        with work.running(clients):
-            for number, (name, fault) in enumerate(schedule(rng, faults, use_s3=use_s3), 1):
-                if number % _VACUUM_EVERY == 0:
-                    deployment.start_vacuum()
-                time.sleep(rng.uniform(0, 0.5))
+        numbers = count(1)
+
+        def strike(kinds, how_many, rng, longest_rest):
+            for name, fault in schedule(kinds, rng, how_many, use_s3=use_s3):
+                time.sleep(rng.uniform(0, longest_rest))
                 fault(deployment, random.Random(rng.random()))
-                deployment.wait_until_whole()
-                say(f"{number:4} {name:30} {len(work.violations)} violations")
+                number = next(numbers)
+                if kinds is OF_PROCESSES:
+                    deployment.wait_until_whole()
+                elif number % _VACUUM_EVERY == 0:
+                    deployment.start_vacuum()
+                done = sum(n for (_, outcome), n in work.counts.copy().items() if outcome == "ok")
+                say(f"{number:4} {name:30} {done:6} checked, {len(work.violations)} violations")
+
+        # Two series run side by side, so that a fault may strike while another is being mended.
+        of_processes = max(faults * 2 // 5, min(faults, len(OF_PROCESSES)))
+        series = [
+            (OF_PROCESSES, of_processes, random.Random(rng.random()), 1),
+            (OF_DATA, faults - of_processes, random.Random(rng.random()), 2),
+        ]
+        with work.running(clients), ThreadPoolExecutor() as threads:
+            for striking in [threads.submit(strike, *each) for each in series]:
+                striking.result()
 
         # With the faults over, nothing may fail.
         for action in (work.stream, work.load, work.dml, work.shuffled_query, work.audit):

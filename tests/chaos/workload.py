@@ -4,6 +4,7 @@ A wrong answer, a contradiction of the ledger, a hang or an unexplained error is
 """
 
 import random
+import sys
 import threading
 import time
 import traceback
@@ -85,6 +86,7 @@ class Workload:
             if outcome not in RETRYABLE:
                 outcome = "violation"
                 self.violations.append(f"{action.__name__}: {traceback.format_exc(limit=-2)}")
+                print(self.violations[-1], file=sys.stderr)
         with self._lock:
             self.counts[action.__name__, outcome] += 1
         return outcome

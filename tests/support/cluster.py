@@ -35,10 +35,11 @@ class QueryFailed(Exception):
 
 def wait_until(condition, seconds=60, what=None):
     """Returns the condition's value once it is true."""
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"Timed out waiting for {what or condition}"
-        time.sleep(0.05)
+        waited = time.monotonic() - began
+        assert waited < seconds, f"Timed out waiting for {what or condition}"
+        time.sleep(min(0.02 + waited / 10, 0.3))
     return value
 
 
