@@ -140,9 +140,9 @@ class QueryGenerator:
         def over():
             keys = self._rng.sample(list(SCHEMA), self._rng.choice([0, 1, 1, 2]))
             partition = f"PARTITION BY {', '.join(f'{t}.{key}' for key in keys)}" if keys else ""
-            return f"OVER ({partition} ORDER BY {t}.id NULLS FIRST)"
+            return f"OVER ({partition} {self._rng.choice(['', f'ORDER BY {t}.id NULLS FIRST'])})"
 
-        columns = self._columns(t, k=f"RANK() {over()}", j=f"SUM({t}.j) {over()}")
+        columns = self._columns(t, k=f"COUNT(*) {over()}", j=f"SUM({t}.j) {over()}")
         return f"SELECT {columns} FROM {source}"
 
     def _set(self, depth):

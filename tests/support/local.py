@@ -41,6 +41,7 @@ class SimulatedLeaf:
     slots: int = 1
     slot_memory: int = 2**30
     hold_memory: int = 2**30
+    cache_size: int = 0
 
 
 def simulated_leaves(count, **options):

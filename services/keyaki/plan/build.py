@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields, is_dataclass, replace
 from typing import Any, TypeVar
 
-from keyaki.core.types import BOOL, INT64, STRING, Kind, Type
+from keyaki.core.types import BOOL, INT64, STRING, Type
 from keyaki.plan.inspect import outer_columns
 from keyaki.plan.nodes import Read, Reuse
 from keyaki.sql import functions
@@ -60,12 +60,6 @@ def error(message: str, type_: Type) -> Expr:
 
 def aggregate_call(name: str, *args: Expr) -> AggregateCall:
     return functions.resolve_aggregate(name, args)
-
-
-def or_value_over_no_rows(aggregate: AggregateCall, value: Expr) -> Expr:
-    """Mends a `value` that is NULL because the group that it comes from does not exist."""
-    counts = "COUNT" in aggregate.name and aggregate.type.kind is Kind.INT64
-    return call("IFNULL", value, integer(0)) if counts else value
 
 
 def filtered(relation: Relation, conditions: Iterable[Expr]) -> Relation:

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import wraps
 from typing import NamedTuple, TypeVar
 
-from keyaki.plan.nodes import Lambda, ListAggregate, Read, Reuse, ShardScan
+from keyaki.plan.nodes import Lambda, ListAggregate, Read, Reuse, ShardScan, Top
 from keyaki.sql import functions
 from keyaki.sql.expressions import TRUE, Call, Column, Expr, Subquery, SubqueryKind
 from keyaki.sql.relations import (
+    Aggregate,
     Join,
     JoinKind,
     LastRound,
@@ -16,6 +17,7 @@ from keyaki.sql.relations import (
     Scan,
     Shared,
     Unnest,
+    Window,
 )
 
 _Answer = TypeVar("_Answer")
@@ -120,6 +122,18 @@ def is_volatile(*exprs: Expr) -> bool:
 @remembered
 def has_volatile(relation: Relation) -> bool:
     return is_volatile(*relation.expressions) or any(map(has_volatile, relation.inputs))
+
+
+# Aggregates whose result cannot depend on the order of their rows.
+_REPEATABLE = frozenset({"COUNT", "COUNTIF", "MIN", "MAX", "LOGICAL_AND", "LOGICAL_OR"})
+
+
+def is_repeatable(node: Relation) -> bool:
+    """Whether one node is sure to make the same rows of the same input, in whatever order."""
+    if isinstance(node, Aggregate) and any(a.name not in _REPEATABLE for _, a in node.aggregates):
+        return False
+    exprs = node.expressions
+    return not (isinstance(node, Top | Window) or is_volatile(*exprs) or has_subquery(*exprs))
 
 
 # Functions that keep the order of their first argument. Each maps a shard's bounds to bounds.

@@ -1,4 +1,4 @@
-"""The walk up a plan, with the rules for every node but joins and aggregates."""
+"""The walk up a plan, with the rules for the nodes that have no file of their own."""
 
 import asyncio
 from collections.abc import Sequence
@@ -7,21 +7,21 @@ from itertools import accumulate
 
 from keyaki.core.concurrency import all_or_none
 from keyaki.core.tables import WriteTarget
-from keyaki.plan.build import extended, fresh, only
+from keyaki.plan.build import fresh, only
 from keyaki.plan.distribute.aggregates import distribute_aggregate
 from keyaki.plan.distribute.joins import distribute_join
 from keyaki.plan.distribute.launcher import Launcher, planned_shuffle, whole
-from keyaki.plan.distribute.ranges import cut_by_range
 from keyaki.plan.distribute.runner import Outcome, Runner, Strategy
 from keyaki.plan.distribute.spread import SPLIT, spread_of
 from keyaki.plan.distribute.subqueries import resolve_subqueries, with_broadcast_inputs
+from keyaki.plan.distribute.windows import distribute_window
 from keyaki.plan.estimates import estimate
 from keyaki.plan.inspect import has_subquery
 from keyaki.plan.nodes import Delivery, Merged, PartialTop, Read, Reuse, ShardScan, Top
 from keyaki.plan.prepare import Plan
 from keyaki.plan.rewrites.fold_constants import fold
 from keyaki.plan.rewrites.prune_shards import prune_scan
-from keyaki.sql.expressions import Column, Expr, WindowCall
+from keyaki.sql.expressions import Expr
 from keyaki.sql.relations import (
     Aggregate,
     Filter,
@@ -97,7 +97,7 @@ class Planner:
             case Aggregate():
                 return await distribute_aggregate(self, node)
             case Window():
-                return await self._window(node)
+                return await distribute_window(self, node)
             case Top() if spread_of(node.input).is_split:
                 return await self._top(node)
         return node
@@ -113,24 +113,6 @@ class Planner:
             merge = None if node.count is None else cut
             return replace(node, input=Merged(partial.columns, partial, merge))
         return replace(node, input=await self.grouped(partial, ()))
-
-    async def _window(self, node: Window) -> Relation:
-        """Finer partitions share the shuffle of coarser ones, so those go first."""
-        keys = [key for _, call in node.calls for key in call.partition_by]
-        rows, columns = extended(node.input, keys)
-        named = dict(zip(keys, columns, strict=True))
-        by_keys: dict[frozenset[Expr], list[tuple[Column, WindowCall]]] = {}
-        for column, call in node.calls:
-            call = replace(call, partition_by=tuple(named[key] for key in call.partition_by))
-            by_keys.setdefault(frozenset(call.partition_by), []).append((column, call))
-        # A window over all rows is last, so that the others still run in parallel.
-        for key_set in sorted(by_keys, key=lambda key_set: (not key_set, len(key_set))):
-            own = by_keys[key_set][0][1].partition_by
-            if not spread_of(rows).keeps_together(own):
-                ranged = (cut_by_range(rows, key) for key in own)
-                rows = next(filter(None, ranged), None) or await self.grouped(rows, own)
-            rows = Window(rows, tuple(by_keys[key_set]))
-        return rows
 
     async def _union(self, node: UnionAll) -> Relation:
         """Branches that any task can take a share of are fused. The others run first."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from keyaki.plan.distribute.runner import MB, Leaf, Strategy
 from keyaki.plan.distribute.spread import spread_of
 from keyaki.plan.estimates import estimate
+from keyaki.plan.nodes import ShardScan
 from keyaki.sql.relations import Aggregate, Join, Relation
 
 # A hash table, with its input beside it, takes several times the bytes of its rows.
@@ -20,20 +21,24 @@ class Sizing:
         self._doubt: int = 4**strategy.caution
         self._task_bytes = min(leaf.slot_memory for leaf in leaves) / _WORKING_FACTOR
         self._leaf_bytes = min(leaf.hold_memory for leaf in leaves) / 2
+        # All of a task's columns must be in the cache at once. A folder is read with no cache.
+        self._scan_bytes = min(leaf.cache_size / (leaf.slots + 2) or math.inf for leaf in leaves)
         self.slots = sum(leaf.slots for leaf in leaves)
 
     def partitions(self, size: float) -> int:
         return self.slots * self._rounds_for(size)
 
     def rounds(self, fragment: Relation) -> int:
-        """Tasks for each slot, so that the hash tables that grow with a task's share fit."""
-        size = 0.0
+        """Tasks for each slot, so that a task's shards, and the tables that grow with them, fit."""
+        size = scanned = 0.0
         for node in fragment.walk():
             if isinstance(node, Aggregate) and spread_of(node).is_split:
                 size += estimate(node).bytes
             elif isinstance(node, Join) and all(spread_of(side).is_split for side in node.inputs):
                 size += min(estimate(side).bytes for side in node.inputs)
-        return self._rounds_for(size)
+            elif isinstance(node, ShardScan):
+                scanned += min(estimate(node).bytes, sum(shard.size for shard in node.shards))
+        return max(self._rounds_for(size), math.ceil(scanned / (self.slots * self._scan_bytes)))
 
     def _rounds_for(self, size: float) -> int:
         rounds = max(1, math.ceil(size / (self.slots * self._task_bytes)))

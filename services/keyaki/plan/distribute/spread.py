@@ -12,8 +12,7 @@ from keyaki.plan.inspect import (
     can_replicate,
     columns_of,
     everything,
-    has_subquery,
-    is_volatile,
+    is_repeatable,
     join_keys,
     remembered,
     subqueries,
@@ -30,9 +29,6 @@ from keyaki.sql.relations import (
     UnionAll,
     Window,
 )
-
-# Aggregates whose result cannot depend on the order of their rows.
-_REPEATABLE = frozenset({"COUNT", "COUNTIF", "MIN", "MAX", "LOGICAL_AND", "LOGICAL_OR"})
 
 
 class Layout(Enum):
@@ -88,7 +84,7 @@ def spread_of(node: Relation) -> Spread:
     for subquery in subqueries(node.expressions):
         _require_whole(subquery.relation)
     spread = _spread(node)
-    if spread.layout is Layout.REPLICATED and not _is_repeatable(node):
+    if spread.layout is Layout.REPLICATED and not is_repeatable(node):
         return SINGLE
     own = set(node.columns)
     keys = tuple(frozenset(key for key in same if columns_of(key) <= own) for same in spread.keys)
@@ -163,13 +159,6 @@ def _join(node: Join) -> Spread:
     equal = [{pair.left, pair.right} for pair in pairs]
     keys = (same.union(*(both for both in equal if both & same)) for same in spread.keys)
     return replace(spread, keys=tuple(keys))
-
-
-def _is_repeatable(node: Relation) -> bool:
-    if isinstance(node, Aggregate) and any(a.name not in _REPEATABLE for _, a in node.aggregates):
-        return False
-    exprs = node.expressions
-    return not (isinstance(node, Top | Window) or is_volatile(*exprs) or has_subquery(*exprs))
 
 
 def _require_whole(relation: Relation) -> None:

@@ -16,7 +16,9 @@ def _rule(node: Relation) -> Relation:
     rows = node.input
     while isinstance(rows, Project):
         rows = rows.input
-    if isinstance(rows, ShardScan) and all(_counts_rows(call) for _, call in node.aggregates):
+    if not isinstance(rows, ShardScan) or rows.snapshot.table.require_partition_filter:
+        return node
+    if all(_counts_rows(call) for _, call in node.aggregates):
         count = integer(sum(shard.rows for shard in rows.shards))
         return Values(node.columns, ((count,) * len(node.columns),))
     return node

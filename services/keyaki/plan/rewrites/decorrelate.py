@@ -4,30 +4,38 @@
     (SELECT MAX(x) FROM b WHERE b.k = a.k)   ->   a LEFT JOIN (SELECT k, MAX(x) ... GROUP BY k)
 
 Uncorrelated scalars stay, to be run first. So does any correlation that this cannot lift, such as
-an inequality under an aggregate: DuckDB then runs the subquery over broadcast copies of its tables.
+one with no equality: DuckDB then runs the subquery over broadcast copies of its tables.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 from keyaki.core.types import BOOL, INT64
 from keyaki.plan import build
-from keyaki.plan.build import all_of, bottom_up, call, case, filtered, integer, null, only, passed
+from keyaki.plan.build import all_of, bottom_up, call, case, filtered, integer, null, only
+from keyaki.plan.correlation import grouped_by_correlation, grouped_by_outer_values, lift
 from keyaki.plan.inspect import (
-    can_replicate,
-    columns_of,
     conjuncts,
     has_subquery,
     has_volatile,
     is_volatile,
-    key_pair,
     outer_columns,
     reads_tables,
     split_guarded,
 )
 from keyaki.plan.nodes import Reuse, Top
 from keyaki.plan.rewrites.listify_subqueries import TOO_MANY_ROWS
-from keyaki.sql.expressions import FALSE, TRUE, Call, Column, Expr, Subquery, SubqueryKind
+from keyaki.sql.expressions import (
+    FALSE,
+    TRUE,
+    AggregateCall,
+    Call,
+    Column,
+    Expr,
+    Subquery,
+    SubqueryKind,
+)
 from keyaki.sql.relations import (
     Aggregate,
     Filter,
@@ -40,6 +48,13 @@ from keyaki.sql.relations import (
 )
 
 Rewrite = Callable[[Relation], Relation]
+
+
+class _Lookup(NamedTuple):
+    """Joins that keep each outer row exactly once, and a subquery's value over their columns."""
+
+    joins: list[tuple[JoinKind, Relation, Expr]]
+    value: Expr
 
 
 def decorrelate(relation: Relation, rewrite: Rewrite) -> Relation:
@@ -81,11 +96,11 @@ def _semi_join(rows: Relation, condition: Expr) -> Relation | None:
         return None
     if subquery.operand is None:
         lifted = (
-            _lift(_for_existence(subquery.relation)) if outer_columns(subquery.relation) else None
+            lift(_for_existence(subquery.relation)) if outer_columns(subquery.relation) else None
         )
     elif has_subquery(subquery.operand) or is_volatile(subquery.operand):
         return None
-    elif lifted := _lift(subquery.relation):
+    elif lifted := lift(subquery.relation):
         lifted[1].append(call("$eq", subquery.operand, subquery.relation.columns[0]))
     return lifted and Join(kind, rows, lifted[0], all_of(lifted[1]))
 
@@ -105,60 +120,6 @@ def _for_existence(relation: Relation) -> Relation:
     return relation
 
 
-def _lift(node: Relation) -> tuple[Relation, list[Expr]] | None:
-    """An uncorrelated relation, and the conditions that select one outer row's part of it."""
-    outer = outer_columns(node)
-    if not outer:
-        return node, []
-    if type(node) is Aggregate and node.keys:
-        return _grouped_by_correlation(node)
-    correlated: list[Expr] = []
-    if isinstance(node, Filter) or (isinstance(node, Join) and node.kind is JoinKind.INNER):
-        parts = conjuncts(node.condition)
-        local, correlated = split_guarded(parts, lambda c: columns_of(c).isdisjoint(outer))
-        node = replace(node, condition=all_of(local))
-    elif columns_of(*node.expressions) & outer or not _lets_filters_rise(node):
-        return None
-    inputs = [_lift(below) for below in node.inputs]
-    lifted = [pair for pair in inputs if pair is not None]
-    if len(lifted) < len(inputs) or has_subquery(*correlated):
-        return None
-    conditions = [condition for _, found in lifted for condition in found] + correlated
-    relations = iter(relation for relation, _ in lifted)
-    node = node.map_inputs(lambda _: next(relations))
-    if isinstance(node, Project):
-        needed = columns_of(*conditions)
-        carried = passed(column for column in node.input.columns if column in needed)
-        node = replace(node, items=tuple(dict((*node.items, *carried)).items()))
-    return node, conditions
-
-
-def _lets_filters_rise(node: Relation) -> bool:
-    if isinstance(node, Join):
-        return can_replicate(node.kind)[1] and not outer_columns(node.right)
-    return isinstance(node, Project | Unnest)
-
-
-def _grouped_by_correlation(node: Aggregate) -> tuple[Aggregate, list[Expr]] | None:
-    """The aggregate for all outer rows at once, and the equalities that find each one's groups."""
-    outer = set(outer_columns(node))
-    if columns_of(*node.expressions) & outer or (lifted := _lift(node.input)) is None:
-        return None
-    rows, conditions = lifted
-    keys, matches = list(node.keys), list[Expr]()
-    for condition in conditions:
-        if pair := key_pair(condition, outer, set(rows.columns)):
-            keys.append((Column.new("key", pair.right.type), pair.right))
-            matches.append(Call(BOOL, pair.operator, (pair.left, keys[-1][0])))
-        elif columns_of(condition) <= outer:
-            matches.append(condition)
-        else:
-            return None
-    if len(keys) == len(node.keys):
-        return None
-    return Aggregate(rows, tuple(keys), node.aggregates), matches
-
-
 def _attach(node: Unary, rewrite: Rewrite) -> Relation:
     """Joins what the node's subqueries need to its input, and reads their values from there."""
     rows = node.input
@@ -169,19 +130,22 @@ def _attach(node: Unary, rewrite: Rewrite) -> Relation:
             return subquery
         is_correlated = bool(outer_columns(subquery.relation))
         if subquery.kind is SubqueryKind.IN:
-            found = _membership(rows, subquery, rewrite)
+            found = _membership(subquery, rewrite)
         elif subquery.kind is SubqueryKind.EXISTS and is_correlated:
-            found = _existence(rows, subquery.relation)
+            found = _existence(node.input, subquery.relation)
         else:
-            found = _scalar(rows, subquery.relation) if is_correlated else None
-        rows, value = found or (rows, subquery)
-        return value
+            found = _scalar(node.input, subquery.relation) if is_correlated else None
+        if found is None:
+            return subquery
+        for kind, partner, condition in found.joins:
+            rows = Join(kind, rows, partner, condition)
+        return found.value
 
     rewritten = build.map_subqueries(node, value_of)
     return replace(rewritten, input=rows)
 
 
-def _scalar(rows: Relation, relation: Relation) -> tuple[Relation, Expr] | None:
+def _scalar(rows: Relation, relation: Relation) -> _Lookup | None:
     value: Expr = relation.columns[0]
     top = relation
     while isinstance(top, Project):
@@ -192,40 +156,42 @@ def _scalar(rows: Relation, relation: Relation) -> tuple[Relation, Expr] | None:
         calls = (build.aggregate_call("ANY_VALUE", column), build.aggregate_call("COUNT"))
         top = Aggregate(relation, (), ((first, calls[0]), (count, calls[1])))
         value = case(call("$gt", count, integer(1)), build.error(TOO_MANY_ROWS, value.type), first)
-    if (grouped := _grouped_by_correlation(top)) is None:
+    if (grouped := grouped_by_correlation(top) or grouped_by_outer_values(top, rows)) is None:
         return None
-    mended = {column: build.or_value_over_no_rows(a, column) for column, a in top.aggregates}
-    return Join(JoinKind.LEFT, rows, grouped[0], all_of(grouped[1])), build.substitute(
-        value, mended
-    )
+    mended = {column: _or_value_over_no_rows(a, column) for column, a in top.aggregates}
+    join = (JoinKind.LEFT, grouped[0], all_of(grouped[1]))
+    return _Lookup([join], build.substitute(value, mended))
 
 
-def _existence(rows: Relation, relation: Relation) -> tuple[Relation, Expr] | None:
+def _or_value_over_no_rows(aggregate: AggregateCall, value: Expr) -> Expr:
+    """An outer row with no group gets NULL from the join, which for a count must be zero."""
+    counts = "COUNT" in aggregate.name and aggregate.type == INT64
+    return call("IFNULL", value, integer(0)) if counts else value
+
+
+def _existence(rows: Relation, relation: Relation) -> _Lookup | None:
     count = Column.new("count", INT64)
     counted = Aggregate(_for_existence(relation), (), ((count, build.aggregate_call("COUNT")),))
     found = _scalar(rows, counted)
-    return found and (found[0], call("$gt", found[1], integer(0)))
+    return found and _Lookup(found.joins, call("$gt", found.value, integer(0)))
 
 
-def _membership(
-    rows: Relation, subquery: Subquery, rewrite: Rewrite
-) -> tuple[Relation, Expr] | None:
+def _membership(subquery: Subquery, rewrite: Rewrite) -> _Lookup | None:
     """IN where its value is used. Whether the set is empty or has a NULL is asked of all of it."""
-    assert subquery.operand is not None
-    (column,) = subquery.relation.columns
-    if outer_columns(subquery.relation) or column.type.members or is_volatile(subquery.operand):
-        return None
-    if has_subquery(subquery.operand):
+    operand, (column,) = subquery.operand, subquery.relation.columns
+    assert operand is not None
+    is_plain = not (column.type.members or is_volatile(operand) or has_subquery(operand))
+    if outer_columns(subquery.relation) or not is_plain:
         return None
     member = build.fresh(column)
     members = rewrite(Aggregate(subquery.relation, ((member, column),)))
     match, any_member = build.fresh(member), build.fresh(member)
-    is_null = call("$is_null", any_member)
     has_null = Column.new("has_null", BOOL)  # NULL itself when the set is empty.
-    summary = ((has_null, build.aggregate_call("LOGICAL_OR", is_null)),)
-    summarized = Aggregate(Reuse((any_member,), members, (member,)), (), summary)
-    equal = call("$eq", subquery.operand, match)
-    joined = Join(JoinKind.LEFT, rows, Reuse((match,), members, (member,)), equal)
-    unknown = call("$or", has_null, call("$is_null", subquery.operand))
+    summary = ((has_null, build.aggregate_call("LOGICAL_OR", call("$is_null", any_member))),)
+    joins: list[tuple[JoinKind, Relation, Expr]] = [
+        (JoinKind.LEFT, Reuse((match,), members, (member,)), call("$eq", operand, match)),
+        (JoinKind.INNER, Aggregate(Reuse((any_member,), members, (member,)), (), summary), TRUE),
+    ]
+    unknown = call("$or", has_null, call("$is_null", operand))
     absent = case(call("$is_null", has_null), FALSE, case(unknown, null(BOOL), FALSE))
-    return Join(JoinKind.INNER, joined, summarized), case(call("$is_null", match), absent, TRUE)
+    return _Lookup(joins, case(call("$is_null", match), absent, TRUE))

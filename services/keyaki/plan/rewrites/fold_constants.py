@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from keyaki.plan.build import all_of, any_of, bottom_up
 from keyaki.plan.constants import try_evaluate
+from keyaki.plan.nodes import Top
 from keyaki.sql.expressions import FALSE, TRUE, Call, Expr, Literal
 from keyaki.sql.relations import Filter, Join, Project, Relation, UnionAll, Unnest, Values
 
@@ -24,6 +25,8 @@ def _rule(node: Relation) -> Relation:
     match node:
         case Filter(condition=Literal(value=value)):
             return node.input if value else Values(node.columns, ())
+        case Top(count=0):
+            return Values(node.columns, ())
         case UnionAll():
             branches = tuple(branch for branch in node.branches if not _is_empty(branch))
             return replace(node, branches=branches) if branches else Values(node.output, ())

@@ -1,0 +1,92 @@
+"""A correlated relation, as an uncorrelated one and the conditions that tie it to an outer row."""
+
+from dataclasses import replace
+
+from keyaki.core.types import BOOL, Kind
+from keyaki.plan.build import all_of, clone, fresh, passed, substitute
+from keyaki.plan.inspect import (
+    can_replicate,
+    columns_of,
+    conjuncts,
+    has_subquery,
+    is_repeatable,
+    key_pair,
+    outer_columns,
+    split_guarded,
+)
+from keyaki.sql.expressions import Call, Column, Expr
+from keyaki.sql.relations import Aggregate, Filter, Join, JoinKind, Project, Relation, Unnest
+
+
+def lift(node: Relation) -> tuple[Relation, list[Expr]] | None:
+    """An uncorrelated relation, and the conditions that select one outer row's part of it."""
+    outer = outer_columns(node)
+    if not outer:
+        return node, []
+    if type(node) is Aggregate and node.keys:
+        return grouped_by_correlation(node)
+    correlated: list[Expr] = []
+    if isinstance(node, Filter) or (isinstance(node, Join) and node.kind is JoinKind.INNER):
+        parts = conjuncts(node.condition)
+        local, correlated = split_guarded(parts, lambda c: columns_of(c).isdisjoint(outer))
+        node = replace(node, condition=all_of(local))
+    elif columns_of(*node.expressions) & outer or not _lets_filters_rise(node):
+        return None
+    inputs = [lift(below) for below in node.inputs]
+    lifted = [pair for pair in inputs if pair is not None]
+    if len(lifted) < len(inputs) or has_subquery(*correlated):
+        return None
+    conditions = [condition for _, found in lifted for condition in found] + correlated
+    relations = iter(relation for relation, _ in lifted)
+    node = node.map_inputs(lambda _: next(relations))
+    if isinstance(node, Project):
+        needed = columns_of(*conditions)
+        carried = passed(column for column in node.input.columns if column in needed)
+        node = replace(node, items=tuple(dict((*node.items, *carried)).items()))
+    return node, conditions
+
+
+def _lets_filters_rise(node: Relation) -> bool:
+    if isinstance(node, Join):
+        return can_replicate(node.kind)[1] and not outer_columns(node.right)
+    return isinstance(node, Project | Unnest)
+
+
+def grouped_by_correlation(node: Aggregate) -> tuple[Aggregate, list[Expr]] | None:
+    """The aggregate for all outer rows at once, and the equalities that find each one's groups."""
+    outer = set(outer_columns(node))
+    if columns_of(*node.expressions) & outer or (lifted := lift(node.input)) is None:
+        return None
+    rows, conditions = lifted
+    keys, matches = list(node.keys), list[Expr]()
+    for condition in conditions:
+        if pair := key_pair(condition, outer, set(rows.columns)):
+            keys.append((Column.new("key", pair.right.type), pair.right))
+            matches.append(Call(BOOL, pair.operator, (pair.left, keys[-1][0])))
+        elif columns_of(condition) <= outer:
+            matches.append(condition)
+        else:
+            return None
+    if len(keys) == len(node.keys):
+        return None
+    return Aggregate(rows, tuple(keys), node.aggregates), matches
+
+
+def grouped_by_outer_values(node: Aggregate, rows: Relation) -> tuple[Aggregate, list[Expr]] | None:
+    """The same where an inequality is among the conditions: a group for each outer value.
+
+    The outer rows are computed a second time for that, so they must come out the same.
+    """
+    outer = [column for column in rows.columns if column in outer_columns(node)]
+    can_match = not any(column.type.contains(Kind.FLOAT64) for column in outer)  # 0.0 is not -0.0.
+    if not can_match or outer_columns(rows) or not all(map(is_repeatable, rows.walk())):
+        return None
+    inner, conditions = lift(node.input) or (node.input, [])
+    if not any(key_pair(condition, set(outer), set(inner.columns)) for condition in conditions):
+        return None
+    values = clone(Aggregate(rows, tuple((fresh(column), column) for column in outer)))
+    copies = dict(zip(outer, values.columns, strict=True))
+    pairs = Join(JoinKind.INNER, inner, values, substitute(all_of(conditions), copies))
+    grouped = node.map_expressions(lambda expr: substitute(expr, copies))
+    matches: list[Expr] = [Call(BOOL, "$not_distinct", pair) for pair in copies.items()]
+    return replace(grouped, input=pairs, keys=passed(values.columns)), matches

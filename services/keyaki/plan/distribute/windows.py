@@ -1,0 +1,59 @@
+"""Windows: each partition's rows go to one task. With no PARTITION BY, that is all the rows."""
+
+from dataclasses import replace
+
+from keyaki.plan.build import extended, fresh, substitute
+from keyaki.plan.distribute.context import Context
+from keyaki.plan.distribute.ranges import cut_by_range
+from keyaki.plan.distribute.spread import spread_of
+from keyaki.plan.estimates import estimate
+from keyaki.plan.inspect import has_subquery
+from keyaki.sql import functions
+from keyaki.sql.expressions import Column, Expr, WindowCall
+from keyaki.sql.relations import Aggregate, Join, JoinKind, Relation, Window
+
+_Calls = list[tuple[Column, WindowCall]]
+
+
+async def distribute_window(context: Context, node: Window) -> Relation:
+    """The node's input is already a fragment."""
+    keys = [key for _, call in node.calls for key in call.partition_by]
+    rows, columns = extended(node.input, keys)
+    named = dict(zip(keys, columns, strict=True))
+    by_keys: dict[frozenset[Expr], _Calls] = {}
+    for column, call in node.calls:
+        call = replace(call, partition_by=tuple(named[key] for key in call.partition_by))
+        by_keys.setdefault(frozenset(call.partition_by), []).append((column, call))
+    # Coarse partitions go first, since finer ones can share their shuffle. All the rows go last,
+    # so that the others still run in parallel.
+    for key_set in sorted(by_keys, key=lambda key_set: (not key_set, len(key_set))):
+        rows = await _over(context, rows, by_keys[key_set])
+    return rows
+
+
+async def _over(context: Context, rows: Relation, calls: _Calls) -> Relation:
+    keys = calls[0][1].partition_by
+    if spread_of(rows).keeps_together(keys):
+        return Window(rows, tuple(calls))
+    is_large = not context.launcher.sizing.is_mergeable(estimate(rows).bytes)
+    if is_large and all(_is_grand_total(call) for _, call in calls):
+        return await _with_totals(context, rows, calls)
+    ranged = next(filter(None, (cut_by_range(rows, key) for key in keys)), None)
+    return Window(ranged or await context.grouped(rows, keys), tuple(calls))
+
+
+def _is_grand_total(call: WindowCall) -> bool:
+    is_over_all = not (call.partition_by or call.order_by or call.frame)
+    is_aggregate = not functions.is_window_only(call.function.name)
+    return is_over_all and is_aggregate and not has_subquery(call)
+
+
+async def _with_totals(context: Context, rows: Relation, calls: _Calls) -> Relation:
+    """`SUM(x) OVER ()` as a join with one row, so that the rows stay where they are."""
+    held = await context.launcher.hold(rows)
+    held.exchange.keep = True
+    again = replace(held, output=tuple(map(fresh, held.output)))
+    names = dict(zip(held.output, again.output, strict=True))
+    totals = Aggregate(again, (), tuple((column, call.function) for column, call in calls))
+    totals = totals.map_expressions(lambda expr: substitute(expr, names))
+    return await context.distribute(Join(JoinKind.INNER, held, totals))
