@@ -74,7 +74,7 @@ def test_ten_times_the_size_costs_ten_times(tables, shape):
     ],
 )
 def test_large_query_runs(tables, shape, size, answer):
-    assert tables.query(SHAPES[shape](size)).rows == [(answer,)]
+    assert tables.query(SHAPES[shape](size), leaves=2).rows == [(answer,)]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from google.cloud import bigquery
 
 from tests.conformance.cases import Suite, Verdict, judge_error, summary
 
-RIGHT_AT_LEAST = 0  # Raise it whenever more cases pass.
+RIGHT_AT_LEAST = 2215  # Raise it whenever more cases pass.
 
 
 @pytest.fixture(scope="module")

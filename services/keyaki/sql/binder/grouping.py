@@ -58,8 +58,7 @@ class Grouping:
         for value, (column, node) in block.groupings.items():
             if typed(value) not in self.keys and value not in self.keys.values():
                 raise error(
-                    "GROUPING must have an argument that exists within the group-by list",
-                    node,
+                    "GROUPING must have an argument that exists within the group-by list", node
                 )
             self._flags[column] = self._flag(self.keys.get(typed(value), value), set_index)
         if self.sets is None:
@@ -129,17 +128,14 @@ def _sets(node: Node, key: Callable[[Node], Column], in_sets: bool = False) -> l
             _check_count(len(sets), node)
         return sets
     if not isinstance(node, exp.Rollup | exp.Cube):
-        return [unit(node) if in_sets or not _is_struct(node) else frozenset([key(node)])]
+        is_struct = not in_sets and isinstance(node, exp.Tuple) and node.expressions
+        return [frozenset([key(node)]) if is_struct else unit(node)]
     units = [unit(part) for part in node.expressions]
     _check_count(len(units) + 1 if isinstance(node, exp.Rollup) else 2 ** len(units), node)
     sizes = range(len(units), -1, -1)
     if isinstance(node, exp.Rollup):
         return [union(units[:size]) for size in sizes]
     return [union(chosen) for size in sizes for chosen in combinations(units, size)]
-
-
-def _is_struct(node: Node) -> bool:
-    return isinstance(node, exp.Tuple) and bool(node.expressions)
 
 
 def item_at(node: Node, items: Sequence[Item], clause: str) -> Item | None:

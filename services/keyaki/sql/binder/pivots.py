@@ -1,6 +1,7 @@
 """PIVOT, as filtered aggregates, and UNPIVOT, as an UNNEST of one struct for each group."""
 
 from dataclasses import replace
+from decimal import Decimal
 
 from sqlglot import exp
 
@@ -17,11 +18,6 @@ from keyaki.sql.limits import MAX_COLUMNS, too_complex
 from keyaki.sql.relations import Unnest
 from keyaki.sql.syntax import nodes
 from keyaki.sql.syntax.nodes import Node
-
-
-def _unaliased(node: Node) -> Node:
-    inner: Node = node.this if isinstance(node, exp.Alias) else node
-    return inner
 
 
 def bind_pivot(node: Node, source: Table, outer: Scope) -> Table:
@@ -44,9 +40,9 @@ def bind_pivot(node: Node, source: Table, outer: Scope) -> Table:
         if column.value not in used
     ]
     block.aggregates.clear()
+    constants = outer.within("PIVOT's IN list")
     for item in node.args["values"]:
-        constants = outer.within("PIVOT's IN list")
-        value = constants.bind_as(_unaliased(item), key.type.logical())
+        value = constants.bind_as(split_alias(item)[1], key.type.logical())
         if not is_constant(value):
             raise error("IN-list elements must be constant", item)
         where: Expr = Call(BOOL, "$not_distinct", (functions.coerce(key, value.type), value))
@@ -63,7 +59,7 @@ def bind_pivot(node: Node, source: Table, outer: Scope) -> Table:
 
 def _pivot_call(item: Node, scope: Scope, block: Block) -> AggregateCall:
     block.aggregates.clear()
-    value = scope.within("PIVOT expression", aggregates=True).bind(_unaliased(item))
+    value = scope.within("PIVOT expression", aggregates=True).bind(split_alias(item)[1])
     for call, column in block.aggregates.items():
         if column == value:
             return call
@@ -86,10 +82,8 @@ def _label(value: Expr, node: Node) -> str:
             case Kind.DATE:
                 return str(value.value).replace("-", "_")
             case Kind.INT64 | Kind.NUMERIC:
-                digits = (
-                    f"{value.value:.9f}" if value.type.kind is Kind.NUMERIC else f"{value.value}."
-                )
-                return digits.rstrip("0").rstrip(".").replace("-", "minus_").replace(".", "_point_")
+                digits = f"{Decimal(value.value):.9f}".rstrip("0").rstrip(".")
+                return digits.replace("-", "minus_").replace(".", "_point_")
     raise error(f"PIVOT values of type {value.type} must specify an alias", node)
 
 
@@ -122,7 +116,7 @@ def bind_unpivot(node: Node, source: Table, outer: Scope) -> Table:
 
 
 def _unpivot_group(node: Node, width: int, scope: Scope) -> list[Expr]:
-    listed = _unaliased(node).expressions
+    listed = split_alias(node)[1].expressions
     if len(listed) != width:
         raise error("Each group in UNPIVOT's IN clause needs a column for each value column", node)
     values = [scope.bind(name) for name in listed]
