@@ -51,7 +51,7 @@ class Streams:
 
     async def _insert(self, request: Insert) -> list[RowErrors]:
         for _ in range(_TRIES - 1):
-            with suppress(Conflict):  # The schema changed under the rows.
+            with suppress(Conflict):  # The schema changed, or another gateway took the same ids.
                 return await self._store(request)
         return await self._store(request)
 

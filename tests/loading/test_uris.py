@@ -1,6 +1,11 @@
+import io
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from keyaki.core.errors import KeyakiError, NotFound, Reason
+from keyaki.core.loads import SourceFormat, SourceOptions
 from keyaki.root.engine.progress import Progress
 from keyaki.root.loading import LoadRequest, allowed_location
 from keyaki.root.loading.sources import find_files
@@ -38,6 +43,18 @@ def test_no_uri_is_allowed_by_default(bucket, monkeypatch):
     monkeypatch.delenv("KEYAKI_LOAD_URI_PREFIXES")
     with pytest.raises(KeyakiError, match="KEYAKI_LOAD_URI_PREFIXES"):
         allowed_location(f"s3://{bucket}/inbox/a.csv")
+
+
+async def test_parquet_is_read_from_a_uri(loads, s3, bucket):
+    file = io.BytesIO()
+    pq.write_table(pa.table({"id": range(1000)}), file, row_group_size=300)
+    s3.client.put_object(Bucket=bucket, Key="inbox/a b+é.parquet", Body=file.getvalue())
+    options = SourceOptions(format=SourceFormat.PARQUET)
+    request = LoadRequest(
+        destination=NAME, source_uris=(f"s3://{bucket}/inbox/*",), options=options
+    )
+    await loads.loader.load(request, Progress("job"), user="admin")
+    assert loads.values() == [(n,) for n in range(1000)]
 
 
 async def test_a_wildcard_matches_everything_but_the_warehouse(loads, s3, bucket):

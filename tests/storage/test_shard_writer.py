@@ -1,4 +1,5 @@
 import math
+import random
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from itertools import pairwise
@@ -70,6 +71,7 @@ def test_nested_leaves_have_their_own_bytes(store):
     [shard] = write(store, params, rows)
     sizes = {path: stats.bytes for path, stats in shard.columns.items()}
     assert sizes == {"params.key": 7, "params.value.n": 8, "params.value.s": 0}
+    assert [stats.distinct for stats in shard.columns.values()] == [2, 1, 0]
     assert read(store, params, [shard]) == [rows[0], []]
 
 
@@ -102,6 +104,21 @@ def test_a_wider_numeric_starts_a_new_shard(store):
     shards = write(store, field, ones, pa.array([wide], pa.decimal128(38, 9)))
     assert [shard.columns["x"].decimal for shard in shards] == [(7, 0), (38, 9)]
     assert read(store, field, shards[1:]) == [wide]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_numerics_of_any_mix_of_widths_come_back_exactly(store, monkeypatch, seed):
+    monkeypatch.setattr("keyaki.core.shard_writer.ROW_GROUP_ROWS", 3)
+    chance, field, batches = random.Random(seed), Field("x", Kind.NUMERIC), []
+    for _ in range(40):
+        scale = chance.choice([0, 0, 2, 9])
+        digits = scale + chance.choice([1, 7, 8, 12, 29])
+        values = [Decimal(f"{chance.randrange(1 - 10**digits, 10**digits)}e-{scale}") for _ in "ab"]
+        batches.append(pa.array(values, pa.decimal128(*chance.choice([(digits, scale), (38, 9)]))))
+    for start in range(0, 40, 4):
+        written = batches[start : start + 4]
+        expected = [value for batch in written for value in batch.to_pylist()]
+        assert read(store, field, write(store, field, *written)) == expected
 
 
 def test_a_parameterized_numeric_rounds_away_from_zero(store):
@@ -153,6 +170,14 @@ def test_ingestion_time_comes_from_the_decorator(store):
     field, spec = Field(INGESTION_TIME, Kind.TIMESTAMP), TimePartitioning(INGESTION_TIME)
     shards = write(store, field, [None], partitioning=spec, partition="20250305")
     assert read(store, field, shards) == [datetime(2025, 3, 5, tzinfo=UTC)]
+
+
+@pytest.mark.parametrize("unit", ["HOUR", "DAY", "MONTH", "YEAR"])
+def test_an_ingestion_time_must_start_its_partition(store, unit):
+    field, spec = Field(INGESTION_TIME, Kind.TIMESTAMP), TimePartitioning(INGESTION_TIME, unit)
+    assert len(write(store, field, [datetime(1969, 1, 1), None], partitioning=spec)) == 2
+    with pytest.raises(KeyakiError, match=f"start of a {unit} partition"):
+        write(store, field, [datetime(2025, 1, 1, 0, 5)], partitioning=spec)
 
 
 def test_a_result_keeps_its_order_its_nulls_and_one_width_of_decimal(store):

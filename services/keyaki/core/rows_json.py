@@ -236,4 +236,7 @@ def _as_text(value: Any, index: int, field: Field, path: str, reject: Reject) ->
 
 
 def _text(value: Any) -> str:
-    return _ENCODER.encode(value).decode()
+    try:
+        return _ENCODER.encode(value).decode()
+    except RecursionError:
+        return "a value that is nested too deeply"  # Which is then rejected as not being JSON.

@@ -11,7 +11,7 @@ from keyaki.core.errors import KeyakiError
 from keyaki.core.loads import SourceFile, SourceOptions
 from keyaki.core.store import ObjectStore
 
-MAX_ROW_CHARACTERS = 100 * 2**20
+MAX_ROW_CHARACTERS = 16 * 2**20
 ROW_TOO_LONG = f"The row is longer than {MAX_ROW_CHARACTERS >> 20} MB"
 ENCODINGS = ("UTF-8", "ISO-8859-1", "WINDOWS-1252", "UTF-16BE", "UTF-16LE", "UTF-32BE", "UTF-32LE")
 

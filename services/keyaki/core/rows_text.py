@@ -86,7 +86,7 @@ def parse_text(text: str, kind: Kind) -> Any:
     """None if the text is no value of that type."""
     try:
         return _PARSERS[kind](text.strip())
-    except (ValueError, ArithmeticError, LookupError):
+    except (ValueError, ArithmeticError, LookupError, RecursionError):
         return None
 
 

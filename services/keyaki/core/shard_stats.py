@@ -64,18 +64,16 @@ class LeafStats:
         self._count += len(values)
         self._nulls += values.null_count
         self._bytes += _logical_bytes(values)
-        if self._in_array:
-            return
         if pa.types.is_floating(self._type):
             self._has_nan |= bool(pc.any(pc.is_nan(values)).as_py())
         if unseen := min(self._count - self._sampled, len(values), _SAMPLE_ROWS):
             self._tail = pc.unique(values[-unseen:])
 
     def finish(self, chunks: list[pq.ColumnChunkMetaData]) -> ColumnStats:
-        if self._in_array:
-            return ColumnStats(self._bytes)
-        low, high = (None, None) if self._has_nan else _bounds(chunks, self._type)
         distinct = min(self._distinct(), self._count - self._nulls)
+        if self._in_array:
+            return ColumnStats(self._bytes, distinct=distinct)
+        low, high = (None, None) if self._has_nan else _bounds(chunks, self._type)
         if isinstance(low, int) and isinstance(high, int):
             distinct = min(distinct, high - low + 1)
         is_decimal = pa.types.is_decimal(self._type)
@@ -91,6 +89,8 @@ class LeafStats:
         first: int = len(self._head) - self._head.null_count
         if self._count == self._sampled:
             return first
+        if first == 0:  # The values began after the first sample.
+            return int(len(self._tail) - self._tail.null_count) or self._count
         new: float = 1 - pc.is_in(self._tail, self._head).true_count / len(self._tail)
         samples = self._count / self._sampled
         growth = samples if new == 1 else (1 - math.pow(new, samples)) / (1 - new)

@@ -119,7 +119,10 @@ class ShardWriter:
         index = self._index(spec.column)
         if isinstance(spec, TimePartitioning) and spec.column == INGESTION_TIME:
             start = partition_start(spec, only or partition_at(spec, self._now))
-            rows = rows.set_column(index, self._names[index], rows[index].fill_null(start))
+            times = rows[index].fill_null(start)
+            if not times.equals(pc.floor_temporal(times, unit=spec.unit.lower())):
+                raise KeyakiError(f"{INGESTION_TIME} must be the start of a {spec.unit} partition")
+            rows = rows.set_column(index, self._names[index], times)
         parts: list[tuple[str | None, pa.Table]] = [*split_by_partition(rows, rows[index], spec)]
         for partition_id, _ in parts:
             if only not in (None, partition_id):

@@ -18,6 +18,7 @@ from keyaki.root.loading.text_kinds import detect_kind
 
 _DELIMITERS = ",\t;|"
 _DELIMITER_ROWS = 100
+_MAX_SKIPPED_ROWS = 10_000
 _HEAD_CHARACTERS = 2**16
 
 
@@ -34,6 +35,8 @@ def sample_csv(
     store: ObjectStore, file: SourceFile, options: SourceOptions, characters: int, known: set[str]
 ) -> CsvSample:
     """`known` has the table's column names, in lower case: a row of them is a header."""
+    if (options.skip_leading_rows or 0) > _MAX_SKIPPED_ROWS:
+        raise file.error(f"With autodetect, skipLeadingRows may be at most {_MAX_SKIPPED_ROWS}")
     if options.field_delimiter is None:
         with closing(Lines(store, file, options, 0, file.size)) as lines:
             options = replace(
