@@ -16,28 +16,34 @@ _LEGACY_STEP = re.compile(
 )
 
 
-def parse(text: str, *, exact: bool = False) -> Any:
-    """With `exact`, a number that would have to be rounded is an error."""
-
+def _decoder(*, exact: bool) -> json.JSONDecoder:
     def real(digits: str) -> float:
         value = float(digits)
         if not math.isfinite(value):
             raise ValueError(f"{digits} is not a finite number")
-        if exact and Decimal(repr(value)) != Decimal(digits):
+        if exact and repr(value) != digits and Decimal(repr(value)) != Decimal(digits):
             raise ValueError(f"{digits} cannot be stored without loss of precision")
         return value
 
     def integer(digits: str) -> int | float:
         return int(digits) if len(digits) < 22 and -(2**63) <= int(digits) < 2**64 else real(digits)
 
+    return json.JSONDecoder(
+        parse_float=real,
+        parse_int=integer,
+        parse_constant=real,
+        object_pairs_hook=lambda pairs: dict(reversed(pairs)),
+    )
+
+
+_DECODERS = {exact: _decoder(exact=exact) for exact in (False, True)}
+_ENCODER = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, sort_keys=True)
+
+
+def parse(text: str, *, exact: bool = False) -> Any:
+    """With `exact`, a number that would have to be rounded is an error."""
     try:
-        value = json.loads(
-            text,
-            parse_float=real,
-            parse_int=integer,
-            parse_constant=real,
-            object_pairs_hook=lambda pairs: dict(reversed(pairs)),
-        )
+        value = _DECODERS[exact].decode(text)
     except RecursionError:
         raise ValueError("JSON is nested too deeply") from None
     if "\\u" in text:
@@ -46,7 +52,7 @@ def parse(text: str, *, exact: bool = False) -> Any:
 
 
 def dump(value: Any) -> str:
-    return json.dumps(value, separators=(",", ":"), ensure_ascii=False, sort_keys=True)
+    return _ENCODER.encode(value)
 
 
 class Path(NamedTuple):

@@ -11,7 +11,7 @@ import duckdb
 from keyaki.slot.functions.batches import FUNCTIONS
 
 _FAMILIES = (
-    *("encodings", "intervals", "json_edits", "json_values", "numbers", "printf"),
+    *("encodings", "intervals", "json_edits", "json_values", "moments", "numbers", "printf"),
     *("sketches", "text", "time_formats", "time_models", "value_models"),
 )
 

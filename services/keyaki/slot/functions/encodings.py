@@ -1,8 +1,10 @@
-"""Code points, text encodings of BYTES, hashes and IP addresses."""
+"""Code points, text encodings of BYTES, hashes, domains and IP addresses."""
 
 import base64
 import hashlib
 import ipaddress
+from functools import cache
+from typing import Any
 
 from keyaki.slot.functions.batches import batched
 
@@ -77,6 +79,22 @@ def farm_fingerprint(value: bytes) -> int:
 
     unsigned: int = farmhash.Fingerprint64(value)
     return unsigned - (unsigned >> 63 << 64)
+
+
+@cache
+def _public_suffixes() -> Any:
+    from publicsuffixlist import PublicSuffixList
+
+    return PublicSuffixList(only_icann=True, accept_unknown=False)
+
+
+@batched
+def domain_suffix(host: str, extra_labels: int) -> str | None:
+    """The host's public suffix with this many labels before it, spelled as in the host."""
+    suffix = _public_suffixes().publicsuffix(host.lstrip("."))
+    labels = host.lstrip(".").split(".")
+    wanted = suffix.count(".") + 1 + extra_labels + host.endswith(".") if suffix else 0
+    return ".".join(labels[-wanted:]) if 0 < wanted <= len(labels) else None
 
 
 @batched

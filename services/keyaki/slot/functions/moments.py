@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta, tzinfo
 
 from keyaki.core.zones import find_zone
+from keyaki.slot.functions.batches import batched
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
@@ -20,6 +21,16 @@ def to_moment(micros: int, zone: str) -> datetime:
 
 def to_micros(civil: datetime, zone: tzinfo) -> int:
     return (civil.replace(tzinfo=zone) - EPOCH) // MICROSECOND
+
+
+@batched
+def civil_micros(micros: int, zone: str) -> int:
+    return to_micros(to_moment(micros, zone), UTC)
+
+
+@batched
+def instant_micros(micros: int, zone: str) -> int:
+    return to_micros(to_moment(micros, "UTC"), find_zone(zone))
 
 
 def offset_of(moment: datetime) -> tuple[str, int, int]:

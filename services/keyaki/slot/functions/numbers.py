@@ -2,8 +2,7 @@
 
 import math
 import re
-from decimal import ROUND_HALF_EVEN, ROUND_HALF_UP, Context, Decimal, localcontext
-from fractions import Fraction
+from decimal import ROUND_DOWN, ROUND_HALF_EVEN, ROUND_HALF_UP, Context, Decimal, localcontext
 
 from keyaki.slot.functions.batches import batched
 
@@ -56,12 +55,9 @@ def numeric_round(value: Decimal, places: int, mode: str) -> Decimal:
 
 @batched
 def float_round(value: float, places: int, function: str) -> float:
-    """BigQuery scales by the power of ten in 64 bits of mantissa, eleven more than FLOAT64 has."""
-    scaled = Fraction(value) * 10**places
-    unit = Fraction(2) ** (math.frexp(scaled)[1] - 64)
-    scaled = round(scaled / unit) * unit
-    whole = math.floor(abs(scaled) + (Fraction(1, 2) if function == "round" else 0))
-    return math.copysign(whole / 10**places, value)
+    """Rounds the number's exact binary value: 1.005 is a little less than it looks."""
+    mode = ROUND_HALF_UP if function == "round" else ROUND_DOWN
+    return float(Decimal(value).quantize(Decimal(1).scaleb(-places), mode, _EXACT))
 
 
 @batched
@@ -131,6 +127,14 @@ def float_series(start: float, end: float, step: float) -> list[float]:
 @batched
 def interpolate_numeric(low: Decimal, high: Decimal, weight: Decimal) -> Decimal:
     return as_numeric(_EXACT.subtract(high, low).fma(weight, low, _EXACT))
+
+
+@batched
+def dense_vector(dimensions: list[str], magnitudes: list[float], others: list[str]) -> list[float]:
+    vector = dict(zip(dimensions, magnitudes, strict=True))
+    if None in (*dimensions, *magnitudes, *others) or len(vector) < len(dimensions):
+        raise ValueError("A sparse vector cannot have a NULL or a repeated dimension")
+    return [vector.get(dimension, 0.0) for dimension in sorted({*dimensions, *others})]
 
 
 @batched

@@ -39,7 +39,7 @@ from keyaki.sql.functions.calls import call_sql, is_volatile, keyword_positions,
 from keyaki.sql.functions.casts import cast, literal
 from keyaki.sql.functions.coercion import assign, can_coerce, coerce, supertype
 from keyaki.sql.functions.templates import literal_sql
-from keyaki.sql.functions.windows import order_sql, window_sql
+from keyaki.sql.functions.windows import order_sql, window_sql, with_row_counts
 
 __all__ = [
     "Phases",
@@ -65,4 +65,5 @@ __all__ = [
     "split_aggregate",
     "supertype",
     "window_sql",
+    "with_row_counts",
 ]

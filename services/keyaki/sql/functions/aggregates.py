@@ -86,9 +86,18 @@ def _minimum(call: AggregateCall) -> Expr:
 
 def _extreme_by(call: AggregateCall) -> Expr:
     value, key = call.args
+    name = "$max_pair" if call.name == "MAX_BY" else "$min_pair"
+    if key.type == FLOAT64 and call.name == "MIN_BY":
+        key, name = resolve("$neg", [key]), "$max_pair"
     pair = make_struct([("key", key), ("value", value)])
-    extreme = part(call, "$max_pair" if call.name == "MAX_BY" else "$min_pair", pair)
-    return Call(call.type, "$pair_value", (extreme,))
+    return Call(call.type, "$pair_value", (part(call, name, pair),))
+
+
+def _pair_value(call: Call) -> str:
+    """No row's key equals an extreme that is NaN."""
+    if call.args[0].type.members[0].type == FLOAT64:
+        return "(CASE WHEN NOT isnan((#0).key) THEN (#0).value END)"
+    return "(#0).value"
 
 
 def sort_key(keys: tuple[SortKey, ...]) -> Expr:
@@ -227,7 +236,7 @@ define_aggregate(
 define_aggregate(
     "$min_pair(T) -> T", native("arg_min", "#0, struct_extract(#0, 'key')"), merge="$min_pair"
 )
-define("$pair_value(ANY) -> ANY", "struct_extract(#0, 'value')")
+define("$pair_value(ANY) -> ANY", _pair_value)
 
 for _signature, _function in [
     ("ANY_VALUE(T) -> T", "any_value"),

@@ -13,9 +13,8 @@ from dataclasses import dataclass, replace
 
 from keyaki.core.errors import QueryError
 from keyaki.core.types import Kind, Type
-from keyaki.sql.expressions import AggregateCall, Call, Expr, GetField, Literal, SortKey
+from keyaki.sql.expressions import AggregateCall, Call, Expr, Literal, SortKey
 from keyaki.sql.functions.calls import call_sql
-from keyaki.sql.functions.casts import field
 from keyaki.sql.functions.coercion import coerce
 from keyaki.sql.functions.missing import unknown_function
 from keyaki.sql.functions.signatures import Signature, choose, mismatch, parse_signatures
@@ -31,6 +30,7 @@ class Aggregation:
     signature: Signature
     form: str | Callable[[AggregateCall], str] | None = None
     recipe: Recipe | None = None
+    in_phases: Recipe | None = None  # What stands for a part that cannot itself be merged.
     merge: str | None = None  # The part that combines this one's results.
     of_list: str | None = None  # The same function over the DuckDB list `#0`.
     result: Callable[[AggregateCall], Type] | None = None  # It may also refuse the call.
@@ -46,6 +46,7 @@ def define_aggregate(
     form: str | Callable[[AggregateCall], str] | None = None,
     *,
     recipe: Recipe | None = None,
+    in_phases: Recipe | None = None,
     merge: str | None = None,
     of_list: str | None = None,
     result: Callable[[AggregateCall], Type] | None = None,
@@ -54,7 +55,9 @@ def define_aggregate(
 ) -> None:
     for parsed in parse_signatures(signature):
         AGGREGATIONS[parsed.name].append(
-            Aggregation(parsed, form, recipe, merge, of_list, result, modifiers, window_only)
+            Aggregation(
+                parsed, form, recipe, in_phases, merge, of_list, result, modifiers, window_only
+            )
         )
 
 
@@ -133,15 +136,16 @@ def is_window_only(name: str) -> bool:
     return any(a.window_only for a in AGGREGATIONS.get(name.upper(), ()))
 
 
-def _over_parts(call: AggregateCall) -> Expr:
+def _over_parts(call: AggregateCall, *, phased: bool = False) -> Expr:
     """The call as an expression in which every aggregate has a form."""
-    recipe = _aggregation_of(call).recipe
+    aggregation = _aggregation_of(call)
+    recipe = aggregation.recipe or (aggregation.in_phases if phased else None)
     if recipe is None:
         return call
 
     def spell_out(expr: Expr) -> Expr:
         if isinstance(expr, AggregateCall):
-            return _over_parts(replace(expr, safe=call.safe))
+            return _over_parts(replace(expr, safe=call.safe), phased=phased)
         inner = expr.map(spell_out)
         return replace(inner, safe=True) if call.safe and isinstance(inner, Call) else inner
 
@@ -152,8 +156,6 @@ def aggregate_sql(call: AggregateCall, render: Render, over: str = "") -> str:
     def text(expr: Expr) -> str:
         if isinstance(expr, AggregateCall):
             return _part_sql(expr, render, over)
-        if isinstance(expr, GetField):
-            return field(text(expr.struct), expr.key)
         if isinstance(expr, Literal):
             return literal_sql(expr)
         return call_sql(expr, text) if isinstance(expr, Call) else render(expr)
@@ -236,7 +238,7 @@ def _is_setting(partial: AggregateCall) -> bool:
 
 def split_aggregate(call: AggregateCall) -> Phases | None:
     """None if the call needs all of a group's rows in one place."""
-    result = _over_parts(call)
+    result = _over_parts(call, phased=True)
     partials = _parts_of(result)
     if any(each.distinct or _aggregation_of(each).merge is None for each in partials):
         return None

@@ -106,32 +106,28 @@ def _quantiles_form(call: Call) -> str:
     return f"CASE WHEN len(#0) > 0 THEN {let(values, _sorted=f'list_sort({keyed})')} END"
 
 
-def _heaviest(items: str) -> str:
-    """The `#1` heaviest of a list of weighted values, in order."""
-    key = "create_sort_key(_item.weight, 'DESC NULLS LAST')"
-    keyed = f"list_sort(list_transform({items}, lambda _item: {{'key': {key}, 'item': _item}}))"
-    return f"CAST(list_transform(list_slice({keyed}, 1, #1), lambda _each: _each.item) AS #type)"
-
-
 def _tallied(items: str) -> str:
-    """A list of weighted values with the weights of equal values added up."""
-    changes = "_i = 1 OR _i > len(_all) OR _all[_i].value IS DISTINCT FROM _all[_i - 1].value"
-    starts = f"list_filter(range(1, len(_all) + 2), lambda _i: {changes})"
-    weights = "list_slice(_weights, _starts[_run], _starts[_run + 1] - 1)"
-    item = f"struct_pack(value := _all[_starts[_run]].value, weight := list_sum({weights}))"
-    runs = let(
-        f"list_transform(range(1, len(_starts)), lambda _run: {item})",
-        _starts=starts,
-        _weights="list_transform(_all, lambda _item: _item.weight)",
+    """The `#1` heaviest of a list of weighted values, once the weights of equal values are added.
+
+    Python adds them, because a DuckDB lambda that indexes a long list copies it again and again.
+    """
+    keys = "list_transform(_all, lambda _item: create_sort_key(_item.value, 'ASC NULLS FIRST'))"
+    weights = "list_transform(_all, lambda _item: CAST(_item.weight AS VARCHAR))"
+    values = (
+        "list_transform(list_select(_all, CAST(_top[1] AS BIGINT[])), lambda _item: _item.value)"
     )
-    return _heaviest(let(runs, _all=f"list_sort({items})"))
+    top = let(
+        f"CAST(list_zip({values}, _top[2]) AS #type)", _top=python("tally", keys, weights, "#1")
+    )
+    return let(f"CASE WHEN len(_all) > 0 THEN {top} END", _all=items)
 
 
 def _counted() -> str:
     entries = f"map_entries({native('histogram')})"
-    values = f"list_transform({entries}, lambda _e: {{'value': _e.key, 'weight': _e.value}})"
-    nulls = f"[{{'value': NULL, 'weight': count(*)#over - {native('count')}}}]"
-    return _heaviest(f"list_filter(list_concat({values}, {nulls}), lambda _item: _item.weight > 0)")
+    values = f"list_transform({entries}, lambda _e: {{'weight': _e.value, 'value': _e.key}})"
+    nulls = f"[{{'weight': count(*)#over - {native('count')}, 'value': NULL}}]"
+    present = f"list_filter(list_concat({values}, {nulls}), lambda _item: _item.weight > 0)"
+    return f"CAST(list_slice(list_sort({present}, 'DESC'), 1, #1) AS #type)"
 
 
 def _top(call: AggregateCall) -> Expr:

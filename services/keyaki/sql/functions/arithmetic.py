@@ -107,12 +107,12 @@ def _float_operator(operator: str) -> str:
 
 def _negated(call: Call) -> Expr:
     """A negative literal stays a literal."""
-    literal = constant(call.args[0])
-    if literal is None or literal.value == INT64_RANGE.start:
+    (literal,) = call.args
+    if not isinstance(literal, Literal) or literal.value in (None, INT64_RANGE.start):
         return replace(call, type=call.args[0].type)
     value = literal.value
     exact = value.copy_negate() if literal.type.logical() == NUMERIC and value else -value
-    return Literal(literal.type, exact)
+    return Literal(literal.type, exact, digits=literal.digits and literal.digits.copy_negate())
 
 
 def _shift(form: str) -> str:
@@ -134,7 +134,7 @@ define(
     "$mul(NUMERIC, NUMERIC) -> NUMERIC", _numeric_product, rewrite=typed(_product_type), fails=True
 )
 define("$div(NUMERIC, NUMERIC) -> NUMERIC", _numeric_quotient, fails=True)
-define("$neg(INT64) -> INT64", "(-#0)", rewrite=_negated, fails=True)
+define("$neg(INT64) -> INT64", "(0 - #0)", rewrite=_negated, fails=True)
 define("$neg(FLOAT64|NUMERIC) -> SAME", "(-#0)", rewrite=_negated)
 
 define("SAFE_ADD(INT64|FLOAT64|NUMERIC, SAME) -> SAME", rewrite=alias("$add", safe=True))

@@ -10,7 +10,7 @@ from keyaki.sql.functions.calls import define
 from keyaki.sql.functions.clocks import MICROS, MONTHS
 from keyaki.sql.functions.coercion import coerce, find_supertype
 from keyaki.sql.functions.comparisons import UNORDERED, refusing
-from keyaki.sql.functions.templates import fail, let, placeholders, python, unless, word
+from keyaki.sql.functions.templates import constant, fail, let, placeholders, python, unless, word
 
 MAX_GENERATED = 10_000_000
 
@@ -54,6 +54,16 @@ def _slice() -> str:
     kept = "list_slice(#0, least(greatest(_start, 0), len(#0)) + 1, "
     kept += "least(greatest(_end, -1), len(#0) - 1) + 1)"
     return let(f"CASE WHEN _start + 0 * _end IS NOT NULL THEN {kept} END", _start=start, _end=end)
+
+
+def _joined(call: Call) -> str:
+    items = "#0" if len(call.args) == 2 else "list_transform(#0, lambda _item: coalesce(_item, #2))"
+    joined = f"array_to_string({items}, #1)"
+    if not constant(call.args[1]):  # DuckDB's delimiter must be a constant.
+        led = f"list_transform({items}, lambda _item: #1 || _item)"
+        joined = f"substr(array_to_string({led}, ''), length(#1) + 1)"
+    present = " AND ".join(f"{arg} IS NOT NULL" for arg in placeholders(call.args))
+    return f"(CASE WHEN {present} THEN coalesce({joined}, '') END)"
 
 
 def _series(steps: str, element: str) -> str:
@@ -122,18 +132,7 @@ define(
     "ARRAY_CONCAT(ARRAY<T>...) -> ARRAY<T>",
     lambda call: f"({' || '.join(placeholders(call.args))})",
 )
-define(
-    "ARRAY_TO_STRING(ARRAY<STRING>, STRING) -> STRING",
-    "(CASE WHEN #0 IS NOT NULL AND #1 IS NOT NULL THEN "
-    "coalesce(array_to_string(list_filter(#0, lambda _item: _item IS NOT NULL), #1), '') END)",
-    also_bytes=True,
-)
-define(
-    "ARRAY_TO_STRING(ARRAY<STRING>, STRING, STRING) -> STRING",
-    "(CASE WHEN #0 IS NOT NULL AND #1 IS NOT NULL AND #2 IS NOT NULL THEN "
-    "coalesce(array_to_string(list_transform(#0, lambda _item: coalesce(_item, #2)), #1), '') END)",
-    also_bytes=True,
-)
+define("ARRAY_TO_STRING(ARRAY<STRING>, STRING, STRING?) -> STRING", _joined, also_bytes=True)
 define("RANGE_BUCKET(T, ARRAY<T>) -> INT64", _bucket, rewrite=refusing(*UNORDERED))
 
 define(

@@ -1,5 +1,6 @@
-"""The table of scalar functions and operators: how a family fills it, and how calls are looked up."""
+"""The table of scalar functions and operators: how families fill it and calls are looked up."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -61,7 +62,8 @@ def define(
     for parsed in parse_signatures(signature):
         OVERLOADS[parsed.name].append(Overload(parsed, form, rewrite, fails, lazy))
     if also_bytes:
-        define(signature.replace("STRING", "BYTES").replace("' '", "b' '"), rewrite=_over_latin1)
+        of_bytes = re.sub(r"\bSTRING\b", "BYTES", signature).replace("= '", "= b'")
+        define(of_bytes, rewrite=_over_latin1)
 
 
 def resolve(
@@ -85,8 +87,8 @@ def resolve(
         raise QueryError(f"SAFE.{name} is not supported")
     call = Call(match.result, name, match.coerced(), safe)
     resolved = overload.rewrite(call) if overload.rewrite else call
-    if resolved is call and callable(overload.form):
-        overload.form(call)  # A form refuses what it cannot do, and the binder knows the position.
+    if isinstance(resolved, Call) and resolved.name == name and callable(overload.form):
+        overload.form(resolved)  # A form refuses what it cannot do, while the position is known.
     return resolved
 
 

@@ -119,6 +119,10 @@ def cast_form(value: str, source: Type, target: Type) -> str:
     if target.kind is Kind.NUMERIC and source.kind in (Kind.INT64, Kind.NUMERIC):
         return _to_digits(value, source, target)
     form = _CASTS[source.kind, target.kind]
+    if (source.kind, target.kind) == (Kind.NUMERIC, Kind.FLOAT64) and source.precision > 15:
+        # Past 53 bits DuckDB rounds twice.
+        large = f"abs(#0) >= {2**53 // 10**source.scale}"
+        form = f"if({large}, CAST(CAST(#0 AS VARCHAR) AS DOUBLE), {form})"
     return form.replace("#0", value).replace("#type", target.duckdb())
 
 
@@ -143,9 +147,17 @@ def _reading(pattern: str, attempt: str, problem: str) -> str:
     return _checked(f"CASE WHEN {matches} THEN {attempt} END", problem)
 
 
-def _civil_of(text: str) -> str:
-    """DuckDB has no leap seconds. GoogleSQL reads one as the first instant of the next minute."""
-    before_leap = f"regexp_replace({text}, ':60(\\.\\d*)?$', ':59')"
+def _float_as_numeric() -> str:
+    """DuckDB multiplies by 1e9 in floating point, which is exact enough only for a fraction."""
+    whole, fraction = "CAST(trunc(#0) AS BIGINT)", "(#0 - trunc(#0))"
+    usual = f"abs(#0) < 1e18 AND abs(abs({fraction}) * 1e9 % 1 - 0.5) > 1e-5"
+    fast = f"CAST({whole} AS DECIMAL(38,9)) + CAST({fraction} AS DECIMAL(18,9))"
+    return f"if({usual}, TRY_CAST({fast} AS #type), TRY_CAST(printf('%.40f', #0) AS #type))"
+
+
+def _civil_of(text: str, leap_fraction: str = "") -> str:
+    """DuckDB has no leap seconds. In GoogleSQL one runs into the next minute."""
+    before_leap = f"regexp_replace({text}, ':60(\\.\\d*)?$', ':59{leap_fraction}')"
     leap = f"TRY_CAST(upper({before_leap}) AS TIMESTAMP) + INTERVAL 1 SECOND"
     civil = f"coalesce(TRY_CAST(upper({text}) AS TIMESTAMP), {leap})"
     return f"CASE WHEN NOT starts_with({text}, '0000') THEN {civil} END"
@@ -154,7 +166,7 @@ def _civil_of(text: str) -> str:
 def timestamp_of(default_zone: Zone) -> str:
     """The form that reads `#0` as a TIMESTAMP, in its own zone if it names one."""
     found = f"regexp_extract(trim(#0), {quote_text(f'^{literals.INSTANT}$')}, ['d', 'c', 'z'])"
-    civil = _civil_of("trim(_found.d || ' ' || _found.c)")
+    civil = _civil_of("trim(_found.d || ' ' || _found.c)", leap_fraction="\\1")
     instant = f"""CASE WHEN _found.z = '' THEN {default_zone.instant("_read")}
         WHEN _found.z IN ('Z', 'z', 'UTC', 'utc', '+00', '+00:00') THEN {UTC.instant("_read")}
         ELSE {Zone("(_found.z)").instant("_read")} END"""
@@ -182,10 +194,7 @@ _CASTS = {
         "regexp_replace(CAST(CAST(#0 AS DECIMAL(38,9)) AS VARCHAR), '\\.?0*$', '')"
     ),
     (Kind.FLOAT64, Kind.INT64): _checked("TRY_CAST(round(#0) AS BIGINT)", "int64 out of range"),
-    # DuckDB multiplies by 1e9 in floating point, which makes 1e20 end in 1433.150857216.
-    (Kind.FLOAT64, Kind.NUMERIC): _checked(
-        "TRY_CAST(printf('%.40f', #0) AS #type)", "numeric out of range"
-    ),
+    (Kind.FLOAT64, Kind.NUMERIC): _checked(_float_as_numeric(), "numeric out of range"),
     (Kind.FLOAT64, Kind.STRING): (
         "(CASE WHEN isnan(#0) THEN 'nan' WHEN #0 = 0 THEN '0' ELSE "
         + let(_SHORTEST, _short="printf('%.15g', #0)")
@@ -201,7 +210,11 @@ _CASTS = {
         f"{literals.DECIMAL}|{literals.NOT_FINITE}", "TRY_CAST(#0 AS DOUBLE)", "Bad double value"
     ),
     (Kind.STRING, Kind.NUMERIC): _reading(
-        literals.DECIMAL, "TRY_CAST(#0 AS #type)", "Invalid NUMERIC value"
+        literals.DECIMAL,
+        # DuckDB drops a long fraction's digits before it applies the exponent.
+        "CASE WHEN contains(lower(#0), 'e') THEN TRY_CAST(keyaki_parse_numeric(#0, TRUE) AS #type) "
+        "ELSE TRY_CAST(#0 AS #type) END",
+        "Invalid NUMERIC value",
     ),
     (Kind.STRING, Kind.BYTES): "encode(#0)",
     (Kind.STRING, Kind.DATE): _reading(

@@ -7,10 +7,10 @@ ICU: a plain cast from TIMESTAMPTZ would too, and takes 18 times as long as what
 from dataclasses import dataclass
 from datetime import timedelta, timezone
 
-from keyaki.core.types import Kind, quote_text
+from keyaki.core.types import Kind
 from keyaki.core.zones import OFFSET, find_zone
 from keyaki.sql.expressions import Call
-from keyaki.sql.functions.templates import constant, fail, let, unless
+from keyaki.sql.functions.templates import constant, fail, let, python, unless
 
 MICROS = {
     "MICROSECOND": 1,
@@ -55,46 +55,35 @@ class Zone:
 
     def civil(self, instant: str) -> str:
         """What clocks in this zone show at an instant."""
-        fixed = f"make_timestamp(epoch_us({instant}){self._shift('+')})"
-        return self._either(fixed, f"timezone({self.name}, {instant})")
+        if self.named:
+            return f"timezone({self.name}, {instant})"
+        return f"make_timestamp({self._shifted(instant, '+', 'civil_micros')})"
 
     def instant(self, civil: str) -> str:
-        """When clocks in this zone show a time. If they do twice, ICU picks the later instant."""
+        """When clocks in this zone show a time: the first, if they do twice. ICU picks the last."""
+        if not self.named:
+            return f"make_timestamptz({self._shifted(civil, '-', 'instant_micros')})"
         day_before = f"make_timestamptz(epoch_us(_civil) - {MICROS['DAY']})"
-        earlier = f"epoch_us(_civil) - {self._named_offset(day_before)}"
-        first = f"CASE WHEN timezone({self.name}, _early) = _civil THEN _early ELSE "
-        first += f"timezone({self.name}, _civil) END"
-        named = let(let(first, _early=f"make_timestamptz({earlier})"), _civil=civil)
-        return self._either(f"make_timestamptz(epoch_us({civil}){self._shift('-')})", named)
+        early = f"make_timestamptz(epoch_us(_civil) - {self.offset_at(day_before)})"
+        first = f"if({self.civil('_early')} = _civil, _early, timezone({self.name}, _civil))"
+        return let(let(first, _early=early), _civil=f"CAST({civil} AS TIMESTAMP)")
 
     def offset_at(self, instant: str) -> str:
         return f"(epoch_us({self.civil(instant)}) - epoch_us({instant}))"
 
-    def _named_offset(self, instant: str) -> str:
-        return f"(epoch_us(timezone({self.name}, {instant})) - epoch_us({instant}))"
-
-    def _shift(self, sign: str) -> str:
+    def _shifted(self, value: str, sign: str, function: str) -> str:
+        """A name that varies goes to Python, because TRY does not catch ICU's errors."""
+        micros = f"epoch_us({value})"
         if self.offset is not None:
-            return f" {sign} ({self.offset})" if self.offset else ""
-        sign_of, hours, *minutes = (
-            f"regexp_extract({self.name}, {quote_text(OFFSET)}, {group})" for group in range(1, 5)
-        )
-        total = f"CAST({hours} AS BIGINT) * 60 + CAST('0' || {' || '.join(minutes)} AS BIGINT)"
-        return f" {sign} CAST({sign_of} || '1' AS BIGINT) * ({total}) * {MICROS['MINUTE']}"
-
-    def _either(self, fixed: str, named: str) -> str:
-        if self.offset is not None or self.named:
-            return named if self.named else fixed
-        is_offset = f"regexp_full_match({self.name}, {quote_text(OFFSET)})"
-        # ICU also takes abbreviations, which are ambiguous and which GoogleSQL refuses.
-        invalid = f"regexp_full_match({self.name}, '[A-Z]{{3}}|.*[+-]\\d+:.*|[+-].*|') AND "
-        invalid += f"{self.name} NOT IN ({', '.join(map(quote_text, _SHORT_ZONES))})"
-        checked = unless(invalid, fail("Invalid time zone: {}", self.name), named)
-        return f"(CASE WHEN {is_offset} THEN {fixed} ELSE {checked} END)"
+            return f"{micros} {sign} ({self.offset})" if self.offset else micros
+        fields = f"regexp_extract({self.name}, '^{OFFSET}$', ['sign', 'hours', 'minutes', 'digit'])"
+        minutes = "CAST(_z.hours AS BIGINT) * 60 + CAST('0' || _z.minutes || _z.digit AS BIGINT)"
+        offset = f"if(_z.sign = '-', -1, 1) * ({minutes}) * {MICROS['MINUTE']}"
+        named = python(function, micros, self.name)
+        return let(f"if(_z.sign != '', {micros} {sign} {offset}, {named})", _z=fields)
 
 
 UTC = Zone("'UTC'", 0)
-_SHORT_ZONES = ("UTC", "UCT", "GMT", "CET", "EET", "MET", "WET", "EST", "MST", "HST", "PRC", "ROK")
 
 
 def in_range(kind: Kind, value: str) -> str:

@@ -85,7 +85,9 @@ def can_coerce(expr: Expr, type_: Type) -> bool:
     if source is target is Kind.ARRAY:
         return is_pliant(expr) and all(can_coerce(e, type_.element) for e in elements_of(expr))
     if isinstance(expr, Literal) and is_pliant(expr) and target in _FROM_LITERAL.get(source, ()):
-        return source is Kind.STRING or abs(expr.value) < 10.0**WHOLE_DIGITS
+        return source is Kind.STRING or (
+            _decimal(expr).is_finite() and _decimal(expr).adjusted() < WHOLE_DIGITS
+        )
     return target in _WIDER.get(source, ())
 
 
@@ -120,7 +122,7 @@ def _coerce_literal(literal: Literal, type_: Type) -> Literal:
     if value is None:
         return Literal(type_, None)
     if type_.kind is Kind.NUMERIC:
-        value = round_to(numeric_literal(Decimal(str(value))).value, type_.scale)
+        value = round_to(numeric_literal(_decimal(literal)).value, type_.scale)
         if value and value.adjusted() >= type_.precision - type_.scale:
             limits = f"NUMERIC({type_.precision}, {type_.scale})"
             raise QueryError(f"Value {literal.value} is out of range for {limits}")
@@ -129,13 +131,20 @@ def _coerce_literal(literal: Literal, type_: Type) -> Literal:
         return Literal(type_, float(value))
     if literal.type.kind is Kind.DATE:
         return Literal(type_, datetime.combine(value, time()))
-    return parse_literal(value, type_)
+    try:
+        return parse_literal(value, type_)
+    except QueryError:
+        raise QueryError(f'Could not cast literal "{value}" to type {type_}') from None
+
+
+def _decimal(number: Literal) -> Decimal:
+    return number.digits or Decimal(str(number.value or 0))
 
 
 def as_numeric(expr: Expr) -> Type:
     """The narrowest NUMERIC that holds a number."""
     if isinstance(expr, Literal):
-        return numeric_literal(Decimal(str(expr.value or 0))).type
+        return numeric_literal(_decimal(expr)).type
     if is_untyped(expr):
         return types.numeric(1, 0)
     return expr.type if expr.type.kind is Kind.NUMERIC else INT64_AS_NUMERIC

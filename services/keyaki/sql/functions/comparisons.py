@@ -80,7 +80,7 @@ def _below(call: Call, low: int, operator: str, high: int) -> str:
 
 
 def _between(call: Call) -> str:
-    value, low, high = call.args
+    value, _, high = call.args
     if may_be_nan(high) or (may_be_nan(value) and not constant(high)):
         return f"({_below(call, 1, '<=', 0)} AND {_below(call, 0, '<=', 2)})"
     return "(#0 >= #1 AND #0 <= #2)"

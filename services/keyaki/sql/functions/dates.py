@@ -3,7 +3,7 @@
 from collections.abc import Container
 
 from keyaki.core.errors import QueryError
-from keyaki.core.types import DATE, DATETIME, TIME, Kind
+from keyaki.core.types import DATE, DATETIME, TIME, TIMESTAMP, Kind
 from keyaki.sql.expressions import Call, Expr
 from keyaki.sql.functions.calls import define, describe, typed
 from keyaki.sql.functions.casts import cast, timestamp_of
@@ -19,7 +19,7 @@ from keyaki.sql.functions.clocks import (
     time_of_day,
     timestamp_text,
 )
-from keyaki.sql.functions.templates import fail, let, unless, word
+from keyaki.sql.functions.templates import constant, fail, let, unless, word
 
 _DAYS = ("SUNDAY", "MONDAY", "TUESDAY", "WEDNESDAY", "THURSDAY", "FRIDAY", "SATURDAY")
 # For each kind of week, the number of its first day, counted from Sunday.
@@ -149,6 +149,13 @@ def _last_day(call: Call) -> str:
     return in_range(Kind.DATE, f"CAST({following} AS DATE) - 1")
 
 
+def _month_bucket(origin: str) -> str:
+    start, before = (f"{origin} + to_months(CAST(_whole - {n} AS INTEGER))" for n in (0, "_months"))
+    apart = f"date_diff('month', {origin}, #0)"
+    form = f"CAST(CASE WHEN {start} <= #0 THEN {start} ELSE {before} END AS #type)"
+    return let(form, _whole=f"{apart} - {floor_mod(apart, '_months')}")
+
+
 def _bucket(call: Call) -> str:
     kind = call.type.kind
     origin = "#2" if len(call.args) > 2 else "TIMESTAMP '1950-01-01'"
@@ -158,13 +165,7 @@ def _bucket(call: Call) -> str:
     wrong = "least(_months, _days, _micros) < 0 OR sign(_months) + sign(_days) + sign(_micros) != 1"
     wrong += {Kind.DATE: " OR _micros != 0", Kind.TIMESTAMP: " OR _months != 0"}.get(kind, "")
     if kind is not Kind.TIMESTAMP:
-        apart = f"date_diff('month', {origin}, #0)"
-        start, before = (
-            f"{origin} + to_months(CAST(_apart - {floor_mod('_apart', '_months')}{back} AS INTEGER))"
-            for back in ("", " - _months")
-        )
-        by_month = f"CAST(CASE WHEN {start} <= #0 THEN {start} ELSE {before} END AS #type)"
-        form = f"CASE WHEN _months > 0 THEN {in_range(kind, let(by_month, _apart=apart))} ELSE {form} END"
+        form = f"CASE WHEN _months > 0 THEN {in_range(kind, _month_bucket(origin))} ELSE {form} END"
     failure = fail(f"{call.name} needs a positive width in one unit that {kind} has")
     months, days, micros = interval_fields("#1")
     return let(unless(wrong, failure, form), _months=months, _days=days, _micros=micros)
@@ -188,6 +189,10 @@ def _converted(call: Call) -> Expr:
     return cast(call.args[0], call.type, safe=call.safe)
 
 
+def _through_timestamp(call: Call) -> Expr:
+    return cast(cast(call.args[0], TIMESTAMP, safe=call.safe), call.type)
+
+
 def _in_zone(call: Call) -> str:
     return f"CAST({_zoned(Zone.of(call, 1), '#0')} AS #type)"
 
@@ -197,7 +202,8 @@ def _from_zone(call: Call) -> str:
 
 
 define("DATE(INT64, INT64, INT64) -> DATE", _date_of_fields())
-define("DATE(TIMESTAMP|DATETIME|DATE|STRING) -> DATE", rewrite=_converted)
+define("DATE(TIMESTAMP|DATETIME|DATE) -> DATE", rewrite=_converted)
+define("DATE(STRING) -> DATE", rewrite=_through_timestamp)
 define("DATE(TIMESTAMP, STRING) -> DATE", _in_zone, fails=True)
 define("TIME(INT64, INT64, INT64) -> TIME", time_of_day(_clock_micros("#0", "#1", "#2")))
 define("TIME(TIMESTAMP|DATETIME|TIME|STRING) -> TIME", rewrite=_converted)
@@ -209,7 +215,11 @@ define(
     ),
 )
 define("DATETIME(DATE, TIME) -> DATETIME", "(#0 + #1)")
-define("DATETIME(TIMESTAMP|DATETIME|DATE|STRING) -> DATETIME", rewrite=_converted)
+define("DATETIME(TIMESTAMP|DATETIME|DATE) -> DATETIME", rewrite=_converted)
+define(
+    "DATETIME(STRING) -> DATETIME",  # A literal may stand for a TIMESTAMP, and so have a zone.
+    rewrite=lambda call: (_through_timestamp if constant(call.args[0]) else _converted)(call),
+)
 define("DATETIME(TIMESTAMP, STRING) -> DATETIME", _in_zone, fails=True)
 define("TIMESTAMP(STRING|DATE|DATETIME|TIMESTAMP) -> TIMESTAMP", rewrite=_converted)
 define("TIMESTAMP(DATE|DATETIME, STRING) -> TIMESTAMP", _from_zone)
@@ -231,7 +241,8 @@ for _name, _kinds in [
     define(f"{_name}_DIFF({_kinds}, SAME, PART) -> INT64", _difference)
     define(f"{_name}_TRUNC({_kinds}, PART) -> SAME", _truncate)
     define(f"{_name}_TRUNC(TIMESTAMP, PART, STRING) -> TIMESTAMP", _truncate)
-    define(f"{_name}_BUCKET({_kinds}, INTERVAL, SAME?) -> SAME", _bucket)
+    _all = _kinds if _name == "DATE" else f"{_kinds}|DATE"
+    define(f"{_name}_BUCKET({_all}, INTERVAL, SAME?) -> SAME", _bucket)
 define("TIME_ADD|TIME_SUB(TIME, INT64, PART) -> TIME", _add)
 define("TIME_DIFF(TIME, TIME, PART) -> INT64", _difference)
 define("TIME_TRUNC(TIME, PART) -> TIME", _truncate)

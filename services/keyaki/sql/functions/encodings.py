@@ -1,7 +1,7 @@
 """Code points, text encodings of BYTES, hashes, and the NET functions."""
 
 from keyaki.sql.functions.calls import define
-from keyaki.sql.functions.templates import fail, python, unless
+from keyaki.sql.functions.templates import fail, let, python, unless
 
 
 def _code_point(value: str) -> str:
@@ -51,7 +51,10 @@ for _name, _result in [("SHA512", "BYTES"), ("FARM_FINGERPRINT", "INT64")]:
 define("GENERATE_UUID() -> STRING", "CAST(uuid() AS VARCHAR)")
 
 _HOST = r"^\s*(?:(?:[a-zA-Z][a-zA-Z0-9+.-]*:)?//)?(?:[^/?#]*@)?(\[[^/?#\]]*\]|[^/?#:]*)"
-define("NET.HOST(STRING) -> STRING", f"nullif(rtrim(regexp_extract(#0, '{_HOST}', 1)), '')")
+_FOUND_HOST = let("nullif(_host, '')", _host=f"rtrim(regexp_extract(#0, '{_HOST}', 1))")
+define("NET.HOST(STRING) -> STRING", _FOUND_HOST)
+define("NET.PUBLIC_SUFFIX(STRING) -> STRING", python("domain_suffix", _FOUND_HOST, "0"))
+define("NET.REG_DOMAIN(STRING) -> STRING", python("domain_suffix", _FOUND_HOST, "1"))
 define("NET.IP_FROM_STRING(STRING) -> BYTES", python("ip_from_string"))
 define("NET.SAFE_IP_FROM_STRING(STRING) -> BYTES", "keyaki_ip_from_string(#0, TRUE)")
 define("NET.IP_TO_STRING(BYTES) -> STRING", python("ip_to_string"))

@@ -4,19 +4,21 @@ Python knows every format element. DuckDB takes literal formats made of the usua
 """
 
 import re
+from collections.abc import Sequence
 
-from keyaki.core.types import INT64, STRING, Kind, Type, quote_text
-from keyaki.sql.expressions import Call, Literal
+from keyaki.core.types import FLOAT64, STRING, Kind, Type, quote_text
+from keyaki.sql.expressions import Call, Expr, Literal
 from keyaki.sql.functions.calls import define
 from keyaki.sql.functions.casts import cast_form, field
 from keyaki.sql.functions.clocks import Zone, from_micros
 from keyaki.sql.functions.coercion import is_untyped
-from keyaki.sql.functions.templates import constant, let, placeholders, python
+from keyaki.sql.functions.templates import NAN, constant, let, placeholders, python
 
 _SHORTHANDS = {"%F": "%Y-%m-%d", "%T": "%H:%M:%S", "%R": "%H:%M", "%E4Y": "%Y", "%E6S": "%S.%f"}
 _ELEMENT = re.compile(r"%E\d\w|%.?|[^%]+", re.DOTALL)
 # The elements on which DuckDB agrees, for years from 1000.
 _CALENDAR, _CLOCK = "YymdjaAbBUWVGuw", "HIMSp"
+_NATIVE_SPECIFIERS = {Kind.STRING: "%s", Kind.INT64: r"%\d{0,3}d", Kind.FLOAT64: r"%(\.\d)?f"}
 
 
 def _duckdb_format(call: Call, kind: Kind, allowed: str) -> str | None:
@@ -80,22 +82,33 @@ def _printed(value: str, type_: Type, *, as_literal: bool) -> str:
         return python("print_bytes", value, str(as_literal))
     text = value if type_.kind is Kind.JSON else cast_form(value, type_, STRING)
     if type_.kind is Kind.FLOAT64:
-        text = f"if({value} = 0, CAST({value} AS VARCHAR), regexp_replace({text}, '^-?\\d+$', '\\0.0'))"
+        with_point = f"regexp_replace({text}, '^-?\\d+$', '\\0.0')"
+        text = f"if({value} = 0, CAST({value} AS VARCHAR), {with_point})"
     if not as_literal or type_.kind in (Kind.BOOL, Kind.INT64):
         return text
     return python("print_literal", text, f"'{type_.kind}'")
 
 
+def _native_format(pattern: str, values: Sequence[Expr]) -> str | None:
+    specifiers = [
+        found for found in re.findall(r"%[^a-zA-Z%]*.?", pattern, re.DOTALL) if found != "%%"
+    ]
+    if len(specifiers) != len(values) or "\0" in pattern:
+        return None
+    args = [quote_text(pattern)]
+    for position, (specifier, value) in enumerate(zip(specifiers, values, strict=True), 1):
+        if not re.fullmatch(_NATIVE_SPECIFIERS.get(value.type.kind, ""), specifier):
+            return None
+        name = f"#{position}"
+        args.append(f"if(isnan({name}), {NAN}, {name})" if value.type == FLOAT64 else name)
+    return f"printf({', '.join(args)})"
+
+
 def _format(call: Call) -> str:
     literal, values = constant(call.args[0]), call.args[1:]
     names = placeholders(call.args, 1)
-    if literal:
-        pieces = re.split("(%.?)", literal.value, flags=re.DOTALL)
-        plain = [{STRING: "%s", INT64: "%d"}.get(value.type) for value in values]
-        if pieces[1::2] == plain:
-            pieces[::2] = map(quote_text, pieces[::2])
-            pieces[1::2] = (f"CAST({name} AS VARCHAR)" for name in names)
-            return f"({' || '.join(pieces)})"
+    if literal and (form := _native_format(literal.value, values)):
+        return form
     wants_literals = literal is None or "T" in literal.value
     texts, literals = (
         [_printed(n, value.type, as_literal=flag) for n, value in zip(names, values, strict=True)]
@@ -125,9 +138,10 @@ define(
     ),
 )
 
-define("FORMAT_DATE(STRING, DATE|DATETIME|TIMESTAMP) -> STRING", _format_time)
-define("FORMAT_DATETIME(STRING, DATETIME|TIMESTAMP) -> STRING", _format_time)
-define("FORMAT_TIMESTAMP(STRING, TIMESTAMP, STRING?) -> STRING", _format_time)
+define("FORMAT_DATE(STRING, DATE|DATETIME) -> STRING", _format_time)
+define("FORMAT_DATETIME(STRING, DATETIME) -> STRING", _format_time)
+for _name in ("FORMAT_DATE", "FORMAT_DATETIME", "FORMAT_TIMESTAMP"):
+    define(f"{_name}(STRING, TIMESTAMP, STRING?) -> STRING", _format_time)
 define("FORMAT_TIMESTAMP(STRING, DATETIME) -> STRING", _format_time)
 define("FORMAT_TIME(STRING, TIME) -> STRING", _format_time)
 for _kind in ("DATE", "TIME", "DATETIME", "TIMESTAMP"):

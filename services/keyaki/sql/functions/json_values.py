@@ -74,7 +74,8 @@ def _extract(call: Call) -> str:
     suspect = r"regexp_matches(_found, '^[-0-9]+\.|^-?0$|^[-0-9]+e')"
     if shape != "value":
         suspect = r"regexp_matches(_found, '\d[.e]|\\u')"
-    found = f"CAST(try(json_extract(#0, {path})) AS VARCHAR)"
+    found = f"CAST(json_extract(#0, {path}) AS VARCHAR)"
+    found = found if typed else f"CASE WHEN json_valid(#0) THEN {found} END"
     return let(f"CASE WHEN {suspect} AND {_RESPELLED} THEN {slow} ELSE {fast} END", _found=found)
 
 

@@ -82,23 +82,23 @@ def _date(text: str) -> date:
     return date(*map(int, _match(DAY, text)[0].split("-")))
 
 
-def _since_midnight(clock: str) -> timedelta:
+def _since_midnight(clock: str, latest: int = 60) -> timedelta:
+    """A leap second runs into the next minute. A civil time then loses its fraction."""
     hours, minutes, seconds = map(Decimal, clock.split(":"))
-    # A leap second is the first instant of the next minute.
-    return timedelta(microseconds=int((hours * 3600 + minutes * 60 + min(seconds, 60)) * 10**6))
+    return timedelta(microseconds=int((hours * 3600 + minutes * 60 + min(seconds, latest)) * 10**6))
 
 
 def _time(text: str) -> time:
     return (datetime.min + _since_midnight(_match(CLOCK, text)[0])).time()
 
 
-def _civil(day: str, clock: str | None) -> datetime:
-    return datetime.combine(_date(day), time()) + _since_midnight(clock or "0:0:0")
+def _civil(day: str, clock: str | None, latest: int = 60) -> datetime:
+    return datetime.combine(_date(day), time()) + _since_midnight(clock or "0:0:0", latest)
 
 
 def _timestamp(text: str) -> datetime:
     day, clock, zone = _match(INSTANT, text.strip()).groups()
-    return _civil(day, clock).replace(tzinfo=find_zone(zone or "UTC")).astimezone(UTC)
+    return _civil(day, clock, 61).replace(tzinfo=find_zone(zone or "UTC")).astimezone(UTC)
 
 
 _PARSERS: dict[Kind, Callable[[str], Any]] = {
@@ -110,7 +110,7 @@ _PARSERS: dict[Kind, Callable[[str], Any]] = {
     Kind.BYTES: lambda text: base64.b64decode(text, validate=True),
     Kind.DATE: _date,
     Kind.TIME: _time,
-    Kind.DATETIME: lambda text: _civil(*_match(CIVIL, text).groups()),
+    Kind.DATETIME: lambda text: _civil(*_match(CIVIL, text).group(1, 2)),
     Kind.TIMESTAMP: _timestamp,
     Kind.JSON: lambda text: json_text.dump(json_text.parse(text)),
 }

@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 from keyaki.core.errors import QueryError
-from keyaki.core.types import Type
-from keyaki.sql.expressions import Call
+from keyaki.core.types import FLOAT64, INT64, STRING, Type
+from keyaki.sql.expressions import Call, Expr
 from keyaki.sql.functions.arithmetic import digits, whole_digits
-from keyaki.sql.functions.calls import define, typed
-from keyaki.sql.functions.templates import constant, fail, let, python, unless
+from keyaki.sql.functions.calls import define, resolve, typed
+from keyaki.sql.functions.casts import field
+from keyaki.sql.functions.templates import NAN, constant, fail, let, python, unless
 
 _ROUNDING_MODES = ("ROUND_HALF_AWAY_FROM_ZERO", "ROUND_HALF_EVEN")
 
@@ -23,9 +24,10 @@ def _real(name: str, form: str, *args: str) -> str:
 def _float_places(function: str) -> str:
     """Beyond 2^53 a FLOAT64 has no digits left to drop."""
     scale = "pow(10, abs(CAST(#1 AS DOUBLE)))"
-    # A product that lands on a half or a whole may have been rounded there: 0.285 * 100.
-    right = f"""CASE WHEN NOT abs(#0 * _scale) < 9007199254740992 OR #0 = 0 THEN #0
-        WHEN abs(#0 * _scale) % 0.5 = 0 THEN {python("float_round", "#0", "#1", f"'{function}'")}
+    # A product that lands on the deciding point may have been rounded onto it.
+    doubtful = f"abs(#0 * _scale) % 1 = {0.5 if function == 'round' else 0}"
+    right = f"""CASE WHEN abs(#0 * _scale) >= 9007199254740992 OR #0 = trunc(#0) THEN #0
+        WHEN {doubtful} THEN {python("float_round", "#0", "#1", f"'{function}'")}
         ELSE {function}(#0 * _scale) / _scale END"""
     left = f"CASE WHEN isinf(_scale) THEN 0 ELSE {function}(#0 / _scale) * _scale END"
     form = f"""CASE WHEN NOT isfinite(#0) AND #1 IS NOT NULL THEN #0 WHEN #1 >= 0 THEN {right}
@@ -50,12 +52,18 @@ def _rounded_type(call: Call) -> Type:
 
 
 def _round_numeric(call: Call) -> str:
-    if _places(call) is None:
+    places = _places(call)
+    if places is None:
         mode = "#2" if len(call.args) > 2 else f"'{_ROUNDING_MODES[0]}'"
         return python("numeric_round", "#0", "#1", "'ROUND_DOWN'" if call.name == "TRUNC" else mode)
+    scale = call.args[0].type.scale
+    if places >= scale:
+        return "#0"
     if call.name == "TRUNC":
-        return f"(#0 - #0 % {10**-call.type.scale:.{call.type.scale}f})"
-    return "#0" if call.name == "ROUND" else f"{call.name.lower()}(#0)"
+        return f"(#0 - #0 % {10**-places:.{places}f})"
+    if call.name == "ROUND":
+        return f"CAST(#0 AS {digits(whole_digits(call.args[0].type) + 1, places).duckdb()})"
+    return f"{call.name.lower()}(#0)"
 
 
 def _with_mode(call: Call) -> Call:
@@ -72,6 +80,25 @@ def _distance(form: str) -> str:
     nulls = "list_count(#0) < len(#0) OR list_count(#1) < len(#1)"
     checked = unless(nulls, fail("Cannot compute a distance with a NULL array element"), form)
     return f"CASE WHEN len(#0) != len(#1) THEN {lengths} WHEN len(#0) = len(#1) THEN {checked} END"
+
+
+def _sparse_distance(call: Call) -> Expr:
+    """Vectors of (dimension, magnitude) pairs, spread over the dimensions that either has."""
+    for arg in call.args:
+        members = arg.type.element.members
+        if [m.type for m in members] not in ([INT64, FLOAT64], [STRING, FLOAT64]):
+            raise QueryError(f"No matching signature for function {call.name} for type {arg.type}")
+    left, right = call.args
+    dense = [resolve("$dense", pair, safe=call.safe) for pair in ([left, right], [right, left])]
+    return resolve(call.name, dense, safe=call.safe)
+
+
+def _dense(call: Call) -> str:
+    dimension, magnitude = (field("_item", key) for key in call.args[0].type.element.keys)
+    own, other = (
+        f"list_transform(#{i}, lambda _item: CAST({dimension} AS VARCHAR))" for i in (0, 1)
+    )
+    return python("dense_vector", own, f"list_transform(#0, lambda _item: {magnitude})", other)
 
 
 _same_digits = typed(lambda call: call.args[0].type)
@@ -96,7 +123,6 @@ for _name in ("ROUND", "TRUNC"):
 define("ROUND(NUMERIC, INT64, STRING) -> NUMERIC", _round_numeric, rewrite=_with_mode, fails=True)
 
 # DuckDB raises errors of its own outside some domains, so those arguments never reach it.
-_NAN = "CAST('nan' AS DOUBLE)"
 for _name, _form in {
     **{
         name: f"{name.lower()}(#0)"
@@ -104,7 +130,7 @@ for _name, _form in {
     },
     **{name: f"{name.lower()}(#0)" for name in ["SINH", "COSH", "TANH", "ASINH", "ACOSH"]},
     **{
-        name: f"CASE WHEN abs(#0) > 1 THEN {_NAN} ELSE {name.lower()}(#0) END"
+        name: f"CASE WHEN abs(#0) > 1 THEN {NAN} ELSE {name.lower()}(#0) END"
         for name in ("ASIN", "ACOS", "ATANH")
     },
     "CSC": "1 / sin(#0)",
@@ -126,7 +152,7 @@ define(
     "LOG(FLOAT64, FLOAT64) -> FLOAT64",
     _real(
         "LOG",
-        f"CASE WHEN #1 = 0 OR isinf(#1) THEN #0 * {_NAN} ELSE ln(#0) / ln(#1) END",
+        f"CASE WHEN #1 = 0 OR isinf(#1) THEN #0 * {NAN} ELSE ln(#0) / ln(#1) END",
         "#0",
         "#1",
     ),
@@ -147,3 +173,7 @@ define(
         )
     ),
 )
+define(
+    "EUCLIDEAN_DISTANCE|COSINE_DISTANCE(ARRAY<T>, ARRAY<T>) -> FLOAT64", rewrite=_sparse_distance
+)
+define("$dense(ARRAY<T>, ARRAY<T>) -> ARRAY<FLOAT64>", _dense)

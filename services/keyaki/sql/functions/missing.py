@@ -24,7 +24,6 @@ MISSING_FUNCTIONS = {
     **dict.fromkeys(["RANGE_INTERSECT", "RANGE_SESSIONIZE", "GENERATE_RANGE_ARRAY"], "RANGE"),
     **dict.fromkeys(["SEARCH", "VECTOR_SEARCH"], "Search"),
     **dict.fromkeys(["TEXT_ANALYZE", "BAG_OF_WORDS", "TF_IDF"], "Text analysis"),
-    **dict.fromkeys(["NET.PUBLIC_SUFFIX", "NET.REG_DOMAIN"], "The public suffix list"),
     **dict.fromkeys(["APPENDS", "CHANGES"], "Change history"),
     "EXTERNAL_QUERY": "Federation",
     "GAP_FILL": "Gap filling",

@@ -8,7 +8,7 @@ import re
 from keyaki.core.patterns import compile_pattern
 from keyaki.sql.expressions import Call
 from keyaki.sql.functions.calls import define
-from keyaki.sql.functions.templates import constant, python
+from keyaki.sql.functions.templates import constant, let, python
 
 
 def _groups(call: Call) -> int | None:
@@ -24,20 +24,31 @@ def _contains(call: Call) -> str:
     return python("regexp_contains") if _groups(call) is None else "regexp_matches(#0, #1)"
 
 
+def _native_group(call: Call, *, repeated: bool) -> int | None:
+    """The group to extract, if DuckDB can. It repeats an empty match at the end of the text."""
+    group, pattern = _groups(call), constant(call.args[1])
+    if group not in (0, 1) or not pattern:
+        return None
+    return None if repeated and compile_pattern(pattern.value).search("") else group
+
+
 def _extract(call: Call) -> str:
-    group = _groups(call)
-    from_start = all((literal := constant(arg)) and literal.value == 1 for arg in call.args[2:])
-    if group not in (0, 1) or not from_start:
+    position, occurrence = (
+        literal.value if literal else 0 for literal in map(constant, call.args[2:])
+    )
+    group = _native_group(call, repeated=occurrence > 1)
+    if group is None or position != 1 or occurrence < 1:
         return python("regexp_extract")
-    # regexp_extract gives '' for no match too. The slower function can tell them apart.
-    found = f"nullif(regexp_extract(#0, #1, {group}), '')"
-    return f"coalesce({found}, list_extract(regexp_extract_all(#0, #1, {group}), 1))"
+    nth = f"list_extract(regexp_extract_all(#0, #1, {group}), #3)"
+    if occurrence > 1:
+        return nth
+    # regexp_extract is faster, but gives '' for no match too.
+    return let(f"if(_found = '', {nth}, _found)", _found=f"regexp_extract(#0, #1, {group})")
 
 
 def _extract_all(call: Call) -> str:
-    group, pattern = _groups(call), constant(call.args[1])
-    # DuckDB finds one more empty match than GoogleSQL, at the end of the text.
-    if group not in (0, 1) or not pattern or compile_pattern(pattern.value).search(""):
+    group = _native_group(call, repeated=True)
+    if group is None:
         return python("regexp_extract_all")
     return f"list_transform(regexp_extract_all(#0, #1, {group}), lambda _item: coalesce(_item, ''))"
 

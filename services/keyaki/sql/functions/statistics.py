@@ -5,37 +5,36 @@ from itertools import product
 
 from keyaki.core import types
 from keyaki.core.types import FLOAT64, INT64, Kind
-from keyaki.sql.expressions import AggregateCall, Call, Expr, Keyword
+from keyaki.sql.expressions import AggregateCall, Call, Expr, GetField, Keyword
 from keyaki.sql.functions.aggregates import is_present, only_where
 from keyaki.sql.functions.aggregation import define_aggregate, native, part
 from keyaki.sql.functions.arithmetic import whole_digits
 from keyaki.sql.functions.calls import define, resolve
 from keyaki.sql.functions.coercion import coerce
-from keyaki.sql.functions.templates import fail, let, placeholders, unless, word
+from keyaki.sql.functions.templates import NAN, fail, let, placeholders, unless, word
 
 # The state of DuckDB's covar_pop.
 _MOMENTS = types.struct(
     [("count", INT64), *((n, FLOAT64) for n in ("meanx", "meany", "co_moment"))]
 )
 _FLOAT_DIGITS = 15
-_LARGE = "abs(#0) >= 1000000000"
-_NEAREST = "CAST(CAST(#0 AS DOUBLE) AS HUGEINT)"
+_NEAREST = "CAST(CAST(trunc(#0) AS DOUBLE) AS HUGEINT)"
 
 
 def _terms(value: Expr, call: AggregateCall) -> list[Expr]:
-    """FLOAT64s that add up to the value: two, if it has too many digits for one."""
-    if (
-        value.type.kind is Kind.FLOAT64
-        or whole_digits(value.type) <= _FLOAT_DIGITS
-        or call.distinct
-    ):
+    """FLOAT64s that add up to the value: several, if it may have too many digits for one."""
+    type_ = value.type
+    if type_.kind is Kind.FLOAT64 or type_.precision <= _FLOAT_DIGITS or call.distinct:
         return [coerce(value, FLOAT64)]
-    return [resolve("$leading_digits", [value]), resolve("$trailing_digits", [value])]
+    names = ["$leading_digits", "$fraction"] + ["$middle_digits"] * (
+        whole_digits(type_) > _FLOAT_DIGITS
+    )
+    return [resolve(name, [value]) for name in names]
 
 
 def _co_moment(call: AggregateCall, x: Expr, y: Expr) -> Expr:
     pairs = product(_terms(x, call), _terms(y, call))
-    return resolve("$co_moment", [part(call, "$moments", *pair) for pair in pairs])
+    return resolve("$plain_sum", [part(call, "$co_moment", *pair) for pair in pairs])
 
 
 def _statistic(call: AggregateCall) -> Expr:
@@ -63,7 +62,7 @@ def _statistic_form(call: Call) -> str:
         value = f"{'sqrt' if name.startswith('STDDEV') else ''}(greatest(#3, 0) / {freedom})"
     overflow = " OR ".join(f"NOT isfinite({moment})" for moment in placeholders(call.args, 3))
     checked = unless(overflow, fail(f"Floating point overflow in {name}"), value)
-    return f"(CASE WHEN {freedom} <= 0 THEN NULL WHEN #2 THEN {checked} ELSE 'nan' END)"
+    return f"(CASE WHEN {freedom} <= 0 THEN NULL WHEN #2 THEN {checked} ELSE {NAN} END)"
 
 
 define_aggregate(
@@ -74,9 +73,13 @@ define_aggregate(
     "CORR|COVAR_POP|COVAR_SAMP(FLOAT64|NUMERIC, SAME) -> FLOAT64", recipe=_statistic, modifiers=""
 )
 define_aggregate(
+    "$co_moment(FLOAT64, FLOAT64) -> FLOAT64",
+    native("regr_sxy", "#*"),
+    in_phases=lambda call: GetField(FLOAT64, part(call, "$moments"), "co_moment"),
+)
+define_aggregate(
     "$moments(FLOAT64, FLOAT64) -> ANY",
-    f"CAST(row({native('regr_count', '#*')}, coalesce({native('regr_avgx', '#*')}, 0), "
-    f"coalesce({native('regr_avgy', '#*')}, 0), coalesce({native('regr_sxy', '#*')}, 0)) AS #type)",
+    f"CAST({native('covar_pop', '#*')} EXPORT_STATE AS #type)",
     merge="$merged_moments",
     result=lambda _: _MOMENTS,
 )
@@ -87,17 +90,15 @@ _COMBINED = native(
 define_aggregate("$merged_moments(T) -> T", f"CAST({_COMBINED} AS #type)")
 
 define("$statistic(PART, INT64, BOOL, FLOAT64...) -> FLOAT64", _statistic_form)
-define(
-    "$co_moment(ANY...) -> FLOAT64",
-    lambda call: f"({' + '.join(f'({arg}).co_moment' for arg in placeholders(call.args))})",
-)
+define("$plain_sum(FLOAT64...) -> FLOAT64", lambda call: f"({' + '.join(placeholders(call.args))})")
 define("$is_finite(FLOAT64) -> BOOL", "isfinite(#0)")
-define(
-    "$leading_digits(NUMERIC) -> FLOAT64",
-    f"CASE WHEN {_LARGE} THEN CAST({_NEAREST} AS DOUBLE) ELSE CAST(#0 AS DOUBLE) END",
-)
-define(
-    "$trailing_digits(NUMERIC) -> FLOAT64",
-    f"CASE WHEN {_LARGE} THEN CAST(#0 % 1 AS DOUBLE) + (CAST(trunc(#0) AS HUGEINT) - {_NEAREST}) "
-    "WHEN #0 IS NOT NULL THEN 0 END",
-)
+for _name, _large, _small in [
+    ("$leading_digits", _NEAREST, "#0"),
+    ("$middle_digits", f"CAST(trunc(#0) AS HUGEINT) - {_NEAREST}", "0"),
+    ("$fraction", "#0 % 1", "0"),
+]:
+    define(
+        f"{_name}(NUMERIC) -> FLOAT64",
+        f"(CASE WHEN abs(#0) >= 1000000 THEN CAST({_large} AS DOUBLE) "
+        f"WHEN #0 IS NOT NULL THEN CAST({_small} AS DOUBLE) END)",
+    )

@@ -67,6 +67,12 @@ def _case(call: Call) -> str:
     return f"(CASE WHEN {special} THEN {python(name)} ELSE {name}(#0) END)"
 
 
+def _trim(call: Call) -> str:
+    """Trimming by a set of characters is slow, and most text has nothing to trim."""
+    plain_ends = "ascii(#0) BETWEEN 33 AND 126 AND ascii(right(#0, 1)) BETWEEN 33 AND 126"
+    return f"if({plain_ends}, #0, {call.name.lower()}(#0, {_WHITESPACE}))"
+
+
 def _ascii_case(call: Call) -> Expr:
     alphabets = [string.ascii_lowercase, string.ascii_uppercase]
     source, target = alphabets if call.name == "UPPER" else alphabets[::-1]
@@ -156,7 +162,7 @@ define("SOUNDEX(STRING) -> STRING", python("soundex"))
 define(
     "CONTAINS_SUBSTR(ANY, STRING, json_scope: STRING = 'JSON_VALUES') -> BOOL", _contains_substring
 )
-define("TRIM|LTRIM|RTRIM(STRING) -> STRING", lambda call: f"{call.name.lower()}(#0, {_WHITESPACE})")
+define("TRIM|LTRIM|RTRIM(STRING) -> STRING", _trim)
 
 # These work on BYTES too.
 for _signature, _form in {
@@ -174,9 +180,12 @@ for _signature, _form in {
         call, "CAST(#1 AS DOUBLE) * length(#0)", "repeat(#0, #1)"
     ),
     # DuckDB's reverse keeps a letter and its accents together.
-    "REVERSE(STRING) -> STRING": "array_to_string(list_reverse(string_split(#0, '')), '')",
+    "REVERSE(STRING) -> STRING": (
+        "if(strlen(#0) = length(#0), reverse(#0), "
+        "array_to_string(list_reverse(string_split(#0, '')), ''))"
+    ),
     "SPLIT(STRING, STRING) -> ARRAY<STRING>": (
-        "CASE WHEN #1 IS NOT NULL THEN string_split(#0, #1) END"
+        "CASE WHEN #1 IS NOT NULL THEN if(#0 = '', [''], string_split(#0, #1)) END"
     ),
     "EDIT_DISTANCE(STRING, STRING, max_distance: INT64 = 9223372036854775807) -> INT64": python(
         "edit_distance"

@@ -25,6 +25,8 @@ _NAME = re.compile(r'(?:\w+|"[^"]*")(?:\.(?:\w+|"[^"]*"))*')
 # TRY refuses to hold error(), which is volatile. This fails too, and takes any type.
 _ABORT = "(CASE WHEN CAST('abort' AS BOOLEAN) THEN NULL END)"
 
+NAN = "CAST('nan' AS DOUBLE)"
+
 
 def fail(message: str, *values: str) -> str:
     """A form that raises an error. Each `{}` in the message shows one of the values."""
@@ -56,7 +58,9 @@ def placeholders(args: Sequence[Expr], start: int = 0) -> list[str]:
 
 
 def constant(expr: Expr) -> Literal | None:
-    """The argument, if it is a literal other than NULL."""
+    """The argument, if it is a literal other than NULL, even one that was given its type."""
+    if isinstance(expr, Call) and expr.name == "$cast" and expr.args[0].type == expr.type:
+        return constant(expr.args[0])
     return expr if isinstance(expr, Literal) and expr.value is not None else None
 
 
@@ -106,7 +110,7 @@ def _computed_first(
     computed = [
         position
         for position, (arg, text) in enumerate(zip(call.args, texts, strict=True))
-        if not isinstance(arg, Literal | Keyword) and not _NAME.fullmatch(text)
+        if not (isinstance(arg, Literal | Keyword) or constant(arg) or _NAME.fullmatch(text))
     ]
     if not computed:
         return []

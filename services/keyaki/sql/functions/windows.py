@@ -1,24 +1,29 @@
 """Sort order, window frames, and the numbering and navigation functions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 
 from keyaki.core.errors import QueryError
 from keyaki.core.types import FLOAT64, INT64, Type
 from keyaki.sql.expressions import (
     AggregateCall,
-    Call,
+    Column,
     Edge,
     Expr,
+    Frame,
     FrameBound,
     Literal,
     SortKey,
     WindowCall,
 )
-from keyaki.sql.functions.aggregates import is_present, only_where, require_constant, sort_key
-from keyaki.sql.functions.aggregation import aggregate_sql, define_aggregate, native, part
-from keyaki.sql.functions.arrays import make_struct
+from keyaki.sql.functions.aggregates import require_constant
+from keyaki.sql.functions.aggregation import aggregate_sql, define_aggregate, part
+from keyaki.sql.functions.calls import define, resolve
+from keyaki.sql.functions.casts import cast
 from keyaki.sql.functions.comparisons import UNORDERED
-from keyaki.sql.functions.templates import Render, literal_sql
+from keyaki.sql.functions.templates import Render, fail, literal_sql, python
+from keyaki.sql.relations import Window
 
 # More rows than any partition has, and few enough to add to a row's number.
 _ALL_ROWS = 2**60
@@ -59,7 +64,10 @@ def _with_room(value: str, type_: Type) -> str:
     """A RANGE frame's key or offset, in a type in which DuckDB can add the two."""
     if type_ == FLOAT64:
         return f"CAST({value} AS DOUBLE)"
-    return f"CAST({value} AS {'HUGEINT' if type_ == INT64 else 'DECIMAL(38,9)'})"
+    if type_ == INT64:
+        return f"CAST({value} AS HUGEINT)"
+    billionths = f"CAST(CAST({value} % 1 AS DECIMAL(18,9)) * 1000000000 AS HUGEINT)"
+    return f"(CAST(trunc({value}) AS HUGEINT) * 1000000000 + {billionths})"
 
 
 def _bound(bound: FrameBound, measure: Type | None) -> str:
@@ -72,86 +80,121 @@ def _bound(bound: FrameBound, measure: Type | None) -> str:
     return f"{_with_room(literal_sql(bound.offset), measure)} {bound.edge}"
 
 
-def _checked_count(call: AggregateCall, position: int, least: int) -> Type:
-    require_constant(call, position)
-    count = call.args[position]
-    if isinstance(count, Literal) and (count.value is None or count.value < least):
-        raise QueryError(
-            f"Argument {position + 1} to {call.name} must be at least {least}, and not NULL"
-        )
-    return call.type
+def _takes_constant(position: int) -> Callable[[AggregateCall], Type]:
+    def check(call: AggregateCall) -> Type:
+        require_constant(call, position)
+        return call.type
+
+    return check
+
+
+def _at_least(least: int, count: str, what: str) -> str:
+    failure = fail(f"The {what} must be at least {least}, and not NULL")
+    return f"CASE WHEN {count} >= {least} THEN least({count}, {_ALL_ROWS}) ELSE {failure} END"
+
+
+def _neighbor(call: AggregateCall) -> str:
+    offset, default = _at_least(0, "#1", f"offset of {call.name}"), ", #2" * (len(call.args) > 2)
+    return f"{call.name.lower()}(#0, {offset}{default})#over"
 
 
 def _checked_percentile(call: AggregateCall) -> Type:
-    require_constant(call, 1)
-    value, percentile = call.args
-    if isinstance(percentile, Literal) and (
-        percentile.value is None or not 0 <= percentile.value <= 1
-    ):
-        raise QueryError(f"The percentile of {call.name} must be in the range [0, 1]")
-    if value.type.kind in UNORDERED:
-        raise QueryError(f"{call.name} is not defined for arguments of type {value.type}")
-    return call.type
+    if len(call.args) > 2:
+        raise QueryError(f"{call.name} takes a value and a percentile")
+    if call.args[0].type.kind in UNORDERED:
+        raise QueryError(f"{call.name} is not defined for arguments of type {call.args[0].type}")
+    return _takes_constant(1)(call)
 
 
-def _counted(call: AggregateCall) -> AggregateCall:
-    return call if call.ignore_nulls is False else only_where(call, is_present(call.args[0]))
+def _rank(call: AggregateCall, rows: Expr) -> Expr:
+    return resolve("$mul", [resolve("$percentile", [call.args[1]]), rows])
 
 
-def _sortable(value: Expr) -> Expr:
-    return make_struct([("key", sort_key((SortKey(value),))), ("value", value)])
+def with_row_counts(window: Window) -> Window:
+    """Gives each percentile its partition's size, from a window below, and its rows in order.
+
+    It can then pick rows by position. DuckDB's quantiles interpolate NUMERIC in floating point,
+    skip NULL and put NaN last.
+    """
+    counts: dict[WindowCall, Column] = {}
+    calls = []
+    for column, call in window.calls:
+        function = call.function
+        if function.name.startswith("PERCENTILE_"):
+            value, with_nulls = function.args[0], function.ignore_nulls is False
+            rows = AggregateCall(INT64, "COUNT", () if with_nulls else (value,))
+            count = counts.setdefault(
+                WindowCall(INT64, rows, call.partition_by), Column.new("rows", INT64)
+            )
+            call = replace(
+                call,
+                function=replace(function, args=(*function.args, count)),
+                order_by=(SortKey(value, nulls_first=with_nulls),),
+                frame=Frame(True, FrameBound(Edge.PRECEDING), FrameBound(Edge.FOLLOWING)),
+            )
+        calls.append((column, call))
+    below = tuple((column, call) for call, column in counts.items())
+    return Window(Window(window.input, below), tuple(calls)) if below else window
+
+
+def _at(call: AggregateCall, rounding: str, rank: Expr, first: int = 0) -> Expr:
+    """The value at a rank, rounded. `first` is the rank of the partition's first row."""
+    position = resolve("$add", [cast(resolve(rounding, [rank]), INT64), Literal(INT64, 1 - first)])
+    return part(call, "$nth", call.args[0], position)
 
 
 def _discrete(call: AggregateCall) -> Expr:
-    value, percentile = call.args
-    chosen = part(_counted(call), "$quantile", _sortable(value), percentile)
-    return Call(call.type, "$pair_value", (chosen,))
+    return _at(call, "CEIL", _rank(call, call.args[2]), first=1)
 
 
 def _continuous(call: AggregateCall) -> Expr:
-    value, percentile = call.args
-    ordered = part(_counted(call), "$sorted_list", value)
-    return Call(call.type, "$interpolate", (ordered, percentile))
+    rank = _rank(call, resolve("$sub", [call.args[2], Literal(INT64, 1)]))
+    weight = resolve("$sub", [rank, resolve("FLOOR", [rank])])
+    return resolve("$interpolate", [_at(call, "FLOOR", rank), _at(call, "CEIL", rank), weight])
 
 
-def _window(signature: str, form: str, modifiers: str = "") -> None:
-    define_aggregate(signature, form, modifiers=modifiers, window_only=True)
+def _interpolated(between: str) -> str:
+    """NULL sorts first, and between it and a number lies that number."""
+    return f"CAST(CASE WHEN #0 IS NULL OR #0 = #1 THEN #1 ELSE {between} END AS #type)"
 
 
-for _name in ("ROW_NUMBER", "RANK", "DENSE_RANK"):
-    _window(f"{_name}() -> INT64", f"{_name.lower()}()#over")
-for _name in ("PERCENT_RANK", "CUME_DIST"):
-    _window(f"{_name}() -> FLOAT64", f"{_name.lower()}()#over")
-for _name in ("FIRST_VALUE", "LAST_VALUE"):
-    _window(f"{_name}(T) -> T", f"{_name.lower()}(#0 #nulls)#over", "NULLS")
-define_aggregate(
+_define = partial(define_aggregate, window_only=True, modifiers="")
+_define("ROW_NUMBER|RANK|DENSE_RANK() -> INT64", lambda call: f"{call.name.lower()}()#over")
+_define("PERCENT_RANK|CUME_DIST() -> FLOAT64", lambda call: f"{call.name.lower()}()#over")
+_define(
     "NTILE(INT64) -> INT64",
-    "ntile(#0)#over",
-    result=lambda call: _checked_count(call, 0, 1),
-    modifiers="",
-    window_only=True,
+    f"ntile({_at_least(1, '#0', 'number of buckets of NTILE')})#over",
+    result=_takes_constant(0),
 )
-define_aggregate(
+_define("LAG|LEAD(T, INT64 = 1, T?) -> T", _neighbor, result=_takes_constant(1))
+_define(
+    "FIRST_VALUE|LAST_VALUE(T) -> T",
+    lambda call: f"{call.name.lower()}(#0 #nulls)#over",
+    modifiers="NULLS",
+)
+_define(
     "NTH_VALUE(T, INT64) -> T",
-    f"nth_value(#0, least(#1, {_ALL_ROWS}) #nulls)#over",
-    result=lambda call: _checked_count(call, 1, 1),
+    f"nth_value(#0, {_at_least(1, '#1', 'position of NTH_VALUE')} #nulls)#over",
+    result=_takes_constant(1),
     modifiers="NULLS",
-    window_only=True,
 )
-define_aggregate(
-    "LAG|LEAD(T, INT64 = 1, T?) -> T",
-    lambda call: (
-        f"{call.name.lower()}(#0, least(#1, {_ALL_ROWS}){', #2' * (len(call.args) - 2)})#over"
-    ),
-    result=lambda call: _checked_count(call, 1, 0),
-    modifiers="",
-    window_only=True,
+
+# The last argument of a percentile comes from `with_row_counts`.
+for _signature, _recipe in [
+    ("PERCENTILE_DISC(T, FLOAT64|NUMERIC, INT64?) -> T", _discrete),
+    ("PERCENTILE_CONT(FLOAT64|NUMERIC, SAME, INT64?) -> SAME", _continuous),
+]:
+    _define(_signature, recipe=_recipe, result=_checked_percentile, modifiers="NULLS")
+define(
+    "$percentile(FLOAT64|NUMERIC) -> SAME",
+    "CAST(CASE WHEN #0 BETWEEN 0 AND 1 THEN #0 "
+    f"ELSE {fail('A percentile must be in the range [0, 1], and not NULL')} END AS #type)",
 )
-define_aggregate(
-    "PERCENTILE_DISC(T, FLOAT64|NUMERIC) -> T",
-    recipe=_discrete,
-    result=_checked_percentile,
-    modifiers="NULLS",
-    window_only=True,
+define_aggregate("$nth(T, INT64) -> T", "nth_value(#0, greatest(#1, 1))#over")
+define(
+    "$interpolate(FLOAT64, FLOAT64, FLOAT64) -> FLOAT64", _interpolated("#0 * (1 - #2) + #1 * #2")
 )
-define_aggregate("$quantile(T, ANY) -> T", native("quantile_disc", "#0, #1"))
+define(
+    "$interpolate(NUMERIC, NUMERIC, NUMERIC) -> NUMERIC",
+    _interpolated(python("interpolate_numeric")),
+)
