@@ -151,7 +151,7 @@ async def _table_name(session: Session, statement: Create) -> TableName:
         return session.writable(session.scope.permanent(path, "Table"))
     if len(path) > 1 and not is_session_path(path):
         raise QueryError("The name of a temporary table must not be qualified")
-    return temporary_tables.get(path[-1]) or await session.new_temporary_name()
+    return temporary_tables.get(path[-1]) or await session.new_temporary_name(path[-1])
 
 
 async def _modelled_on(

@@ -9,10 +9,10 @@ from keyaki.core.types import INT64, Kind, Type
 from keyaki.plan.build import call, null
 from keyaki.root.catalog.destinations import Destination, plan_commit
 from keyaki.root.statements.session import Session
-from keyaki.root.statements.trees import count_rows, project
+from keyaki.root.statements.trees import count_rows, one_row, project
 from keyaki.sql.expressions import Column, Expr, GetField, SortKey, Subquery, SubqueryKind
 from keyaki.sql.functions import coerce, make_struct
-from keyaki.sql.relations import Relation, Sort, Unnest, Values
+from keyaki.sql.relations import Relation, Sort, Unnest
 
 
 async def write_to(
@@ -43,7 +43,7 @@ def _conformed(value: Expr, wanted: Type) -> Expr:
         return value
     if wanted.kind is Kind.ARRAY:
         element, offset = Column.new("element", value.type.element), Column.new("offset", INT64)
-        elements = Sort(Unnest(Values((), ((),)), value, element, offset), (SortKey(offset),))
+        elements = Sort(Unnest(one_row(), value, element, offset), (SortKey(offset),))
         rebuilt = coerce(_conformed(element, wanted.element), wanted.element)
         return Subquery(wanted, SubqueryKind.ARRAY, project(elements, [rebuilt]))
     members = {

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -31,7 +31,9 @@ def _days_ms(days: float) -> int:
     return round(days * DAY_MS)
 
 
-def _instant_ms(moment: datetime) -> int:
+def _future_ms(moment: datetime) -> int:
+    if moment <= datetime.now(UTC):
+        raise ValueError("must be in the future")
     return round(moment.timestamp() * 1000)
 
 
@@ -59,7 +61,7 @@ DATASET = {
     ),
 }
 NEW_DATASET = {**DATASET, "location": Option("location", STRING, unset="US")}
-_VIEW = {**_DESCRIPTIVE, "expiration_timestamp": Option("expires_ms", TIMESTAMP, _instant_ms)}
+_VIEW = {**_DESCRIPTIVE, "expiration_timestamp": Option("expires_ms", TIMESTAMP, _future_ms)}
 _TABLE = {
     **_VIEW,
     "partition_expiration_days": Option("expiration_ms", FLOAT64, _days_ms),

@@ -58,13 +58,12 @@ class Script:
 
     async def _script(self, nodes: Sequence[sql.Node], first: Bound) -> Outcome:
         try:
-            jump = await self._perform(nodes[0], first) or await self._block(nodes[1:])
+            if await self._perform(nodes[0], first) is None:
+                await self._block(nodes[1:])
         except KeyakiError as error:
             if error.position is None and self._current is not None:
                 error.position = position(self._current)
             raise
-        if isinstance(jump, sql.Break | sql.Continue):
-            raise QueryError("BREAK and CONTINUE must be inside a loop or block that they name")
         return Outcome(statement_type="SCRIPT", fields=self._last.fields, rows=self._last.rows)
 
     async def _bind(self, node: sql.Node, parameters: Parameters) -> Bound:

@@ -6,7 +6,7 @@ A dry run takes the same path as a real one: `write` and `change` then do nothin
 import asyncio
 import itertools
 import uuid
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,13 +14,17 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from keyaki.core.arrow import arrow_type
 from keyaki.core.catalog import Dataset, DatasetName
 from keyaki.core.errors import Duplicate, KeyakiError, Reason
 from keyaki.core.gateway import Commit
+from keyaki.core.shard_reader import read_shard
+from keyaki.core.store import ObjectStore
 from keyaki.core.tables import Shard, TableName, WriteTarget
 from keyaki.plan import Plan, prepare
 from keyaki.root.catalog import Scope, StatementCatalog
 from keyaki.root.engine import Rows
+from keyaki.root.engine.engine import result_target
 from keyaki.root.engine.progress import Progress
 from keyaki.root.statements.requests import QueryRequest
 from keyaki.root.statements.warehouse import Warehouse
@@ -32,6 +36,7 @@ from keyaki.sql.statements import Node, Statement
 
 # Temporary tables are in a project of their own, which no token's datasets name.
 TEMPORARY_DATASET = DatasetName("_keyaki", "_scripts")
+MAX_HELD_BYTES = 64 * 1024 * 1024
 
 Parameters = Mapping[str | int, Expr]
 _Result = TypeVar("_Result")
@@ -113,10 +118,11 @@ class Session:
         return await self.warehouse.engine.query(plan, self.progress, prefix)
 
     async def small_result(self, plan: Plan, what: str) -> pa.Table:
+        """Rows for the root's own use. The engine may have spilled them on a high estimate."""
         rows = await self.query(plan)
-        if rows.table is None:
-            raise KeyakiError(f"{what} is too large", reason=Reason.RESOURCES_EXCEEDED)
-        return rows.table
+        if rows.table is not None:
+            return rows.table
+        return await asyncio.to_thread(_read_back, self.warehouse.store, plan, rows.shards, what)
 
     async def write(self, plan: Plan, target: WriteTarget) -> tuple[Shard, ...]:
         if self.request.dry_run:
@@ -136,14 +142,29 @@ class Session:
             self.request.principal.check_write(name.project, name.dataset)
         return name
 
-    async def new_temporary_name(self) -> TableName:
+    async def new_temporary_name(self, name: str) -> TableName:
         if not self.scope.temporary_tables and not self.request.dry_run:
             with suppress(Duplicate):
                 await self.gateway.create_dataset(Dataset(name=TEMPORARY_DATASET))
-        return TableName(TEMPORARY_DATASET.project, TEMPORARY_DATASET.dataset, uuid.uuid4().hex)
+        unique = f"{name}_{uuid.uuid4().hex}"
+        return TableName(TEMPORARY_DATASET.project, TEMPORARY_DATASET.dataset, unique)
 
     async def drop_temporary_tables(self) -> None:
         if not self.request.dry_run:
             for name in self.scope.temporary_tables.values():
                 with suppress(KeyakiError):  # It expires in any case.
                     await self.gateway.delete_table(name)
+
+
+def _read_back(store: ObjectStore, plan: Plan, shards: Sequence[Shard], what: str) -> pa.Table:
+    fields = result_target(plan, "").fields
+    parts = [pa.schema((field.name, arrow_type(field.type)) for field in fields).empty_table()]
+    size = 0
+    for shard in shards:
+        for part in read_shard(store, shard, fields):
+            size += part.nbytes
+            if size > MAX_HELD_BYTES:
+                message = f"{what} is larger than {MAX_HELD_BYTES >> 20} MB"
+                raise KeyakiError(message, reason=Reason.RESOURCES_EXCEEDED)
+            parts.append(part)
+    return pa.concat_tables(parts)

@@ -7,11 +7,15 @@ from msgspec.structs import replace
 from keyaki.core.tables import Shard, Snapshot
 from keyaki.plan.build import fresh
 from keyaki.sql.expressions import Column, Expr
-from keyaki.sql.relations import Project, Relation, UnionAll
+from keyaki.sql.relations import Project, Relation, UnionAll, Values
 
 
 def project(rows: Relation, values: Iterable[Expr]) -> Relation:
     return Project(rows, tuple((Column.new("value", value.type), value) for value in values))
+
+
+def one_row() -> Relation:
+    return Values((), ((),))
 
 
 def union(branches: Sequence[Relation]) -> Relation:

@@ -9,8 +9,9 @@ from keyaki.core.types import Kind, Type, struct
 from keyaki.plan.constants import try_evaluate
 from keyaki.root.catalog.constants import constant
 from keyaki.root.statements.session import Session
-from keyaki.sql.expressions import Call, Column, Expr, Literal
-from keyaki.sql.relations import Project, Query, Values
+from keyaki.root.statements.trees import one_row, project
+from keyaki.sql.expressions import Call, Expr, Literal
+from keyaki.sql.relations import Query
 
 MAX_VALUE_BYTES = 1024 * 1024
 
@@ -19,9 +20,7 @@ async def value_of(session: Session, expr: Expr) -> Expr:
     """A constant. What the root cannot safely compute itself is computed by a slot."""
     if (known := await session.warehouse.in_thread(_fold, expr)) is not None:
         return known
-    plan = await session.prepare(
-        Project(Values((), ((),)), ((Column.new("value", expr.type), expr),))
-    )
+    plan = await session.prepare(project(one_row(), [expr]))
     session.charge(plan)
     table = await session.small_result(plan, "The value")
     return await session.warehouse.in_thread(_constant, table.column(0), expr.type)

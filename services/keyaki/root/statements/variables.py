@@ -10,11 +10,11 @@ from keyaki.core.types import FLOAT64, INT64, STRING, Type
 from keyaki.plan.build import call, null
 from keyaki.plan.inspect import has_subquery, is_volatile
 from keyaki.root.statements.session import Session
-from keyaki.root.statements.trees import project
+from keyaki.root.statements.trees import one_row, project
 from keyaki.root.statements.values import python_value, value_of
 from keyaki.sql.expressions import Call, Expr, Literal, Subquery, SubqueryKind
 from keyaki.sql.functions import assign, make_struct
-from keyaki.sql.relations import Query, Values
+from keyaki.sql.relations import Query
 from keyaki.sql.statements import Statement
 
 
@@ -59,7 +59,7 @@ async def evaluated(session: Session, expr: Expr) -> Expr:
     """A dry run reads no table, so it has a stand-in by which nothing can be pruned."""
     if not (session.request.dry_run and (has_subquery(expr) or is_volatile(expr))):
         return await value_of(session, expr)
-    session.charge(await session.prepare(project(Values((), ((),)), [expr])))
+    session.charge(await session.prepare(project(one_row(), [expr])))
     return _unknown(expr.type)
 
 
