@@ -45,6 +45,15 @@ def test_a_bad_file_is_named_and_nothing_is_loaded(keyaki, cluster, dataset):
     assert cluster.rows(f"SELECT COUNT(*) FROM {dataset}.t") == [[0]]
 
 
+def test_new_columns_need_asking_for_and_doubts_are_told(keyaki, cluster, dataset):
+    cluster.query(f"CREATE TABLE {dataset}.t (n INT64)")
+    Path("t.csv").write_text('n,price\n1,"1,234.50"\n2,3\n')
+    assert "--add-columns" in keyaki("load", f"{dataset}.t", "t.csv", code=1).stderr
+    keyaki("load", f"{dataset}.t", "t.csv", "--add-columns")
+    assert cluster.rows(f"SELECT * FROM {dataset}.t ORDER BY n") == [[1, "1,234.50"], [2, "3"]]
+    assert "price is STRING" in keyaki("load", f"{dataset}.fresh", "t.csv").stderr
+
+
 def test_layout_and_schema_file_reach_the_table(keyaki, dataset):
     Path("schema.json").write_text(
         '[{"name": "day", "type": "DATE", "mode": "REQUIRED"},'

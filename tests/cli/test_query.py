@@ -87,6 +87,10 @@ def test_sql_from_a_file_saved_on_windows(keyaki):
     assert "UTF-8" in keyaki("query", stdin="SELECT 1".encode("utf-16"), code=2).stderr
 
 
+def test_sql_may_open_with_a_comment(keyaki):
+    assert keyaki("query", "--Q1\nSELECT 1 AS a", "--format=csv").stdout == "a\n1\n"
+
+
 def test_an_error_points_at_its_place(keyaki):
     lines = keyaki("query", "SELECT 1,\n  nonsense", code=1).stderr.splitlines()
     assert lines[0].endswith("nonsense at [2:3]")

@@ -68,6 +68,11 @@ def test_a_shell_session(terminal, cluster, dataset, tmp_path):
     assert stat.S_IMODE(Path(tmp_path, "keyaki", "history").stat().st_mode) == 0o600
 
 
+def test_rows_too_wide_for_the_terminal_are_shown_a_column_to_a_line(terminal):
+    query = terminal("query", "SELECT REPEAT('a', 40) x, REPEAT('b', 40) y, REPEAT('c', 40) z")
+    query.expect(r"(?s)row 1.*x.*a{40}.*\n.*y.*b{40}.*\n.*z.*c{40}")
+
+
 def test_a_load_shows_a_progress_bar(terminal, dataset, tmp_path):
     (tmp_path / "t.csv").write_text("n\n1\n")
     load = terminal("load", f"{dataset}.t", str(tmp_path / "t.csv"))

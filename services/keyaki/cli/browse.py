@@ -7,7 +7,7 @@ import click
 
 from keyaki.cli.client import Client, Json
 from keyaki.cli.display import facts, moment, out, size, table
-from keyaki.cli.failures import printable
+from keyaki.cli.failures import printable, printable_lines
 from keyaki.cli.history import print_job
 from keyaki.cli.values import type_name
 
@@ -65,22 +65,20 @@ def print_listing(client: Client, dataset: str | None) -> None:
 def print_description(resource: Json) -> None:
     is_table = resource.get("type") == "TABLE"
     labels = resource.get("labels", {})
+    details = {
+        "Description": resource.get("description"),
+        "Rows": f"{int(resource['numRows']):,}" if is_table else None,
+        "Size": size(resource["numBytes"]) if is_table else None,
+        **_layout(resource),
+        "Labels": ", ".join(f"{key}={value}" for key, value in labels.items()),
+        "Created": moment(resource["creationTime"]),
+        "Modified": moment(resource["lastModifiedTime"]),
+        "Expires": moment(time) if (time := resource.get("expirationTime")) else None,
+    }
     out.print(printable(resource["id"]), style="bold")
-    out.print(
-        facts(
-            {
-                "Description": resource.get("description"),
-                "Rows": f"{int(resource['numRows']):,}" if is_table else None,
-                "Size": size(resource["numBytes"]) if is_table else None,
-                **_layout(resource),
-                "Labels": ", ".join(f"{key}={value}" for key, value in labels.items()),
-                "Created": moment(resource["creationTime"]),
-                "Modified": moment(resource["lastModifiedTime"]),
-                "Expires": moment(time) if (time := resource.get("expirationTime")) else None,
-                "View": " ".join(resource.get("view", {}).get("query", "").split()),
-            }
-        )
-    )
+    out.print(facts({label: value for label, value in details.items() if value}))
+    if view := resource.get("view"):
+        out.print("", printable_lines(view["query"]), sep="\n")
     if fields := resource.get("schema", {}).get("fields"):
         out.print("", table(["column", "type", "description"], _schema_rows(fields, "")))
 

@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode
 
 import urllib3
 
-from keyaki.cli.failures import NotConnected, Refused
+from keyaki.cli.failures import ConnectionLost, NotConnected, Refused
 from keyaki.cli.token import find_token
 
 Json = dict[str, Any]
@@ -24,6 +24,7 @@ class Client:
         self.url = url.rstrip("/")
         self.project = project
         self._token = token
+        self._has_answered = False
         self._pool = urllib3.PoolManager(
             retries=False, timeout=_TIMEOUT, ca_certs=os.environ.get("KEYAKI_TLS_CA") or None
         )
@@ -90,15 +91,16 @@ class Client:
             with self._pool.request(
                 method, self.url + path, body=body, headers=headers, preload_content=False
             ) as response:
+                self._has_answered = True
                 if response.status >= 300:
                     raise self._failure(response)
                 yield response
-        except urllib3.exceptions.NewConnectionError:
-            raise NotConnected(
-                f"Nothing answers at {self.url}. Start a cluster with `keyaki up`, "
-                "or set KEYAKI_URL."
-            ) from None
         except urllib3.exceptions.HTTPError as error:
+            if self._has_answered or isinstance(error, urllib3.exceptions.ProtocolError):
+                raise ConnectionLost(f"The connection to {self.url} was lost.") from None
+            if isinstance(error, urllib3.exceptions.NewConnectionError):
+                advice = "Start a cluster with `keyaki up`, or set KEYAKI_URL."
+                raise NotConnected(f"Nothing answers at {self.url}. {advice}") from None
             raise NotConnected(f"The connection to {self.url} failed: {error}") from None
 
     def _failure(self, response: urllib3.BaseHTTPResponse) -> Exception:

@@ -1,6 +1,6 @@
 """Tables and quantities for people to read. Answers go to `out`, and remarks to `notes`."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 
 from rich import box
@@ -35,19 +35,23 @@ def table(
             printable(header), justify="right" if justify_right else "left", overflow="fold"
         )
     for row in rows:
-        grid.add_row(*(cell if isinstance(cell, Text) else printable(cell) for cell in row))
+        grid.add_row(*map(_safe, row))
     return grid
 
 
-def facts(values: dict[str, str | None]) -> Table:
-    """Labelled values, without those that are empty."""
+def facts(values: Mapping[str, str | Text | None]) -> Table:
+    """Labelled values, without those that are None."""
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="dim")
     grid.add_column(overflow="fold")
     for label, value in values.items():
-        if value:
-            grid.add_row(label, printable(value))
+        if value is not None:
+            grid.add_row(printable(label), _safe(value))
     return grid
+
+
+def _safe(cell: str | Text) -> str | Text:
+    return cell if isinstance(cell, Text) else printable(cell)
 
 
 def size(count: float | str) -> str:

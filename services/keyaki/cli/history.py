@@ -8,7 +8,7 @@ from rich.text import Text
 
 from keyaki.cli.client import Client, Json
 from keyaki.cli.display import duration, facts, moment, out, size, table
-from keyaki.cli.failures import printable
+from keyaki.cli.failures import printable, printable_lines
 from keyaki.cli.running import cancel_job
 from keyaki.cli.stages import elapsed_ms, stage_table
 
@@ -67,7 +67,7 @@ def print_job(job: Json) -> None:
             }
         )
     )
-    out.print("", *map(printable, _work(job).expandtabs(4).splitlines()), "", sep="\n")
+    out.print("", printable_lines(_work(job)), "", sep="\n")
     out.print(stage_table(job))
 
 

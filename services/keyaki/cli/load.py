@@ -24,6 +24,7 @@ _EXTENSIONS = {
     ".jsonl": "json",
     ".ndjson": "json",
 }
+_ADD_COLUMNS = "ALLOW_FIELD_ADDITION"
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
@@ -85,7 +86,7 @@ def load(
         "writeDisposition": "WRITE_TRUNCATE" if replace else "WRITE_APPEND",
         "schema": schema and {"fields": _schema_fields(schema)},
         "autodetect": form != "parquet",
-        "schemaUpdateOptions": ["ALLOW_FIELD_ADDITION"] if add_columns else None,
+        "schemaUpdateOptions": [_ADD_COLUMNS] if add_columns else None,
         "timePartitioning": partition_by and {"type": "DAY", "field": partition_by},
         "clustering": cluster_by and {"fields": [name.strip() for name in cluster_by.split(",")]},
         "fieldDelimiter": delimiter,
@@ -96,7 +97,11 @@ def load(
         "ignoreUnknownValues": ignore_unknown,
     }
     given = {name: value for name, value in options.items() if value is not None}
-    load_table(Client.from_environment(), table, sources, given)
+    try:
+        load_table(Client.from_environment(), table, sources, given)
+    except Refused as error:
+        message = error.message.replace(_ADD_COLUMNS, "--add-columns")
+        raise Refused(message, error.reason) from None
 
 
 def load_table(client: Client, table: str, sources: Sequence[str], options: Json) -> None:

@@ -1,5 +1,6 @@
 """`keyaki query`."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -14,8 +15,17 @@ from keyaki.cli.running import run_query
 from keyaki.cli.stages import stage_table, totals
 from keyaki.core.settings import Size
 
+_OPENS_WITH_COMMENT = re.compile(r"--(?![\w-]+=).*\n")
 
-@click.command()
+
+class _TakesSql(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # The space keeps SQL that opens with a comment from being taken for an option.
+        spaced = [f" {arg}" if _OPENS_WITH_COMMENT.match(arg) else arg for arg in args]
+        return super().parse_args(ctx, spaced)
+
+
+@click.command(cls=_TakesSql)
 @click.argument("sql", required=False)
 @click.option("-d", "--dataset", metavar="NAME", help="The dataset of tables named without one.")
 @click.option(

@@ -9,11 +9,13 @@ import click
 from rich.text import Text
 
 from keyaki.cli.client import Client, Download, Json
-from keyaki.cli.display import counted, out, table
+from keyaki.cli.display import counted, facts, out, table
 from keyaki.cli.failures import printable
 from keyaki.cli.values import cell_text, is_number, record_json
 
 _EXACT_TIMESTAMPS = {"formatOptions.useInt64Timestamp": "true"}
+_FOLDED_WIDTH = 30
+_GAP = 3
 _NULL = Text("NULL", "dim")
 
 
@@ -43,16 +45,26 @@ def print_table(result: Result, max_rows: int) -> None:
         lines = (printable(row["f"][0]["v"]) for row in result.rows())
         out.print(*lines, sep="\n", soft_wrap=True)
         return
-    rows = list(islice(result.rows(maxResults=max_rows), max_rows))
-    out.print(
-        table(
-            [field["name"] for field in result.fields],
-            ([_cell(*pair) for pair in zip(result.fields, row["f"], strict=True)] for row in rows),
-            right={field["name"] for field in result.fields if is_number(field)},
-        )
-    )
+    names = [field["name"] for field in result.fields]
+    rows = [
+        [_cell(*pair) for pair in zip(result.fields, row["f"], strict=True)]
+        for row in islice(result.rows(maxResults=max_rows), max_rows)
+    ]
+    if not rows or _fits(names, rows):
+        numbers = {field["name"] for field in result.fields if is_number(field)}
+        out.print(table(names, rows, right=numbers))
+    else:
+        for number, row in enumerate(rows, 1):
+            out.rule(Text(f"row {number}", "dim"), align="left", style="dim")
+            out.print(facts(dict(zip(names, row, strict=True))))
     if hidden := result.count - len(rows):
         out.print(f"... and {counted(hidden, 'more row')}", style="dim")
+
+
+def _fits(names: list[str], rows: list[list[str | Text]]) -> bool:
+    """Whether the columns can stand side by side, with only long values folded."""
+    widths = (max(map(len, column)) for column in zip(names, *rows, strict=True))
+    return sum(min(width, _FOLDED_WIDTH) + _GAP for width in widths) <= out.width + _GAP
 
 
 def _cell(field: Json, cell: Json) -> str | Text:

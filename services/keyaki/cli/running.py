@@ -10,7 +10,7 @@ from rich.spinner import Spinner
 
 from keyaki.cli.client import Client, Json
 from keyaki.cli.display import duration, notes
-from keyaki.cli.failures import Interrupted, Refused
+from keyaki.cli.failures import ConnectionLost, Interrupted, Refused
 from keyaki.cli.stages import stage_table
 
 _REFRESH_MS = 200
@@ -32,6 +32,9 @@ def run_job(client: Client, job: Json, submit: Callable[[], Json]) -> Json:
         finished = _follow(client, submit())
     except KeyboardInterrupt:
         raise Interrupted(_cancel(client, job_id)) from None
+    except ConnectionLost as error:
+        advice = f"The job may have run. Before trying again, see: keyaki show --job {job_id}"
+        raise ConnectionLost(f"{error.message}\n{advice}") from None
     if error := finished["status"].get("errorResult"):
         raise Refused(error["message"], error["reason"])
     return finished
@@ -46,9 +49,14 @@ def cancel_job(client: Client, job_id: str) -> Json:
 
 
 def _cancel(client: Client, job_id: str) -> str:
-    with suppress(Refused):  # The cluster had not received it yet.
-        if "errorResult" not in cancel_job(client, job_id)["status"]:
-            return f"Job {job_id} finished before it could be cancelled"
+    try:
+        job = cancel_job(client, job_id)
+    except Refused as error:
+        if error.reason != "notFound":
+            raise
+        return f"Interrupted before the cluster had job {job_id}"
+    if "errorResult" not in job["status"]:
+        return f"Job {job_id} finished before it could be cancelled"
     return f"Cancelled job {job_id}"
 
 

@@ -23,7 +23,7 @@ from keyaki.cli.stages import stage_table, totals
 from keyaki.cli.token import private_folder
 
 _MAX_ROWS = 100
-_HELP: dict[str, str | None] = {
+_HELP = {
     r"\ls [DATASET]": "List the datasets, or a dataset's tables",
     r"\show NAME": "Describe a dataset or a table",
     r"\use DATASET": "Look in this dataset for tables named without one",

@@ -37,7 +37,7 @@ def _stage_row(stage: Json) -> list[str | Text]:
         str(stage["tasks"]),
         f"{stage['rows']:,}",
         size(stage["bytes"]),
-        duration(stage["elapsed_ms"]),
+        "" if stage["state"] == "running" else duration(stage["elapsed_ms"]),
         _STATES[stage["state"]],
     ]
 

@@ -18,7 +18,7 @@ def status(as_json: bool) -> None:
         click.echo(json.dumps(cluster, indent=2))
         return
     tree, cache = cluster["tree"], cluster["result_cache"]
-    summary: dict[str, str | None] = {
+    summary = {
         "Root": f"{client.url}, Keyaki {cluster['version']}",
         "Signed in as": f"{cluster['user']} ({cluster['role']})",
         "Work": f"{tree['running']} running, {tree['queued']} queued",

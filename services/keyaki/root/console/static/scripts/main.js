@@ -9,7 +9,7 @@ import { clusterPage } from "./pages/cluster.js";
 import { historyPage } from "./pages/history.js";
 import { jobPage } from "./pages/job.js";
 import { queryPage } from "./pages/query.js";
-import { signedIn } from "./pages/sign-in.js";
+import { linkedToken, signedIn } from "./pages/sign-in.js";
 import { tablePage } from "./pages/table.js";
 import { datasetBrowser } from "./parts/browser.js";
 import { brand, failure } from "./parts/widgets.js";
@@ -51,5 +51,5 @@ const top = h(
   h("button.quiet", { onclick: signOut }, "Sign out"),
 );
 fill(document.body, h(".frame", top, datasetBrowser(), main));
-addEventListener("hashchange", showPage);
+addEventListener("hashchange", () => (linkedToken() ? location.reload() : showPage()));
 showPage();

@@ -40,10 +40,17 @@ function drawTree(board, cluster) {
   const { levels, links } = shape(leaves, cluster.tree.mixers.map(memberBox), cluster.tree.fan_in);
   const wires = svg("svg.wires");
   const tiers = [[root], ...levels, leaves.length ? leaves : h("p.empty", "No leaf is running.")];
-  const tree = h(".tree", wires, tiers.map((boxes) => h(".tier", boxes)));
+  const tree = h(
+    ".tree",
+    wires,
+    tiers.map((boxes) => h(".tier", boxes)),
+  );
   fill(board, tree);
   links.push(...(levels[0] ?? []).map((mixer) => [root, mixer]));
-  fill(wires, links.map(([parent, child]) => wire(tree, parent, child)));
+  fill(
+    wires,
+    links.map(([parent, child]) => wire(tree, parent, child)),
+  );
 }
 
 /** The mixers' levels, top first, as the root lays them out for a stage that uses every leaf. */

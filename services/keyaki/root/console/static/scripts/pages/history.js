@@ -43,8 +43,16 @@ export function historyPage(signal) {
       drawn = picture;
       const pager = h(
         "footer.row",
-        h("button.push", { disabled: !tokens.length, onclick: () => show(tokens.slice(0, -1)) }, "Newer"),
-        h("button", { disabled: !nextPageToken, onclick: () => show([...tokens, nextPageToken]) }, "Older"),
+        h(
+          "button.push",
+          { disabled: !tokens.length, onclick: () => show(tokens.slice(0, -1)) },
+          "Newer",
+        ),
+        h(
+          "button",
+          { disabled: !nextPageToken, onclick: () => show([...tokens, nextPageToken]) },
+          "Older",
+        ),
       );
       const listing = jobs.length ? table(COLUMNS, jobs) : h("p.empty", "No jobs yet");
       fill(body, listing, (tokens.length > 0 || nextPageToken) && pager);

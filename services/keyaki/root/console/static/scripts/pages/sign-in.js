@@ -2,10 +2,12 @@ import { session, signIn } from "../api.js";
 import { fill, h } from "../dom.js";
 import { brand, failure } from "../parts/widgets.js";
 
+export const linkedToken = () => new URLSearchParams(location.hash.slice(1)).get("token");
+
 /** Gives the cluster's description once a token from the link, the tab or the user is accepted. */
 export async function signedIn() {
   // A fragment is never sent to a server, and is taken out of the address at once.
-  const linked = new URLSearchParams(location.hash.slice(1)).get("token");
+  const linked = linkedToken();
   if (linked) history.replaceState(null, "", location.pathname);
   const token = linked ?? session.token;
   return token ? signIn(token).catch(ask) : ask();

@@ -60,5 +60,8 @@ function summary(resource) {
 }
 
 function flattened(fields, depth) {
-  return fields.flatMap((field) => [{ ...field, depth }, ...flattened(field.fields ?? [], depth + 1)]);
+  return fields.flatMap((field) => [
+    { ...field, depth },
+    ...flattened(field.fields ?? [], depth + 1),
+  ]);
 }

@@ -24,7 +24,10 @@ export function attemptsView() {
     const epitaph = ({ number, failure }) =>
       failure && h("p.notice.warning", `Attempt ${number} was dropped: ${failure}`);
     fill(history, attempts.length > 1 && [attempts.map(epitaph), chooser()]);
-    fill(board, stages.length ? stageGraph(stages, stage, chooseStage) : h("p.empty", absence(job)));
+    fill(
+      board,
+      stages.length ? stageGraph(stages, stage, chooseStage) : h("p.empty", absence(job)),
+    );
     fill(details, stage && stageDetails(stage));
   }
 

@@ -16,10 +16,7 @@ export function chart(fields, rows, totalRows) {
   const words = scalars.filter((field) => !isNumber(field));
   // An axis is a list of columns, since it may take all the words in a row to tell it from others.
   const options = {
-    x: [
-      ...(words.length > 1 ? [words] : []),
-      ...[...words, ...numbers].map((field) => [field]),
-    ],
+    x: [...(words.length > 1 ? [words] : []), ...[...words, ...numbers].map((field) => [field])],
     y: numbers.map((field) => [field]),
   };
   const axes = { x: options.x[0], y: options.y[words.length ? 0 : 1] ?? options.y[0] };
@@ -48,7 +45,8 @@ export function chart(fields, rows, totalRows) {
   }
 
   draw();
-  const partial = rows.length < totalRows && h("span.soft.push", `First ${count(rows.length)} rows`);
+  const partial =
+    rows.length < totalRows && h("span.soft.push", `First ${count(rows.length)} rows`);
   const controls = h(".row", picker("Show", "y"), picker("by", "x"), partial);
   return h(".chart", controls, plot);
 }
@@ -63,7 +61,10 @@ function extent(points) {
 function bars(points) {
   const [low, high] = extent(points);
   const share = (value) => percent(Number.isFinite(value) ? value / (high - low) : 0);
-  const bar = ({ at }) => ({ marginLeft: share(Math.min(at, 0) - low), width: share(Math.abs(at)) });
+  const bar = ({ at }) => ({
+    marginLeft: share(Math.min(at, 0) - low),
+    width: share(Math.abs(at)),
+  });
   return h(
     ".bars",
     points.map(({ x, y }) => [

@@ -22,21 +22,27 @@ const middle = (place) => top(place) + BOX.height / 2;
 
 export function stageGraph(stages, chosen, choose) {
   const { places, finals, root, rows } = layout(stages);
+  const reachesRoot = ({ id, exchange }) => finals.includes(id) && exchange === "gather";
   const wires = stages.flatMap((stage) => {
     const readers = stages.filter(({ inputs }) => inputs.includes(stage.id));
-    const ends = finals.includes(stage.id) ? [root] : readers.map(({ id }) => places.get(id));
-    return ends.map((end) => wire(stage, places.get(stage.id), end));
+    const from = places.get(stage.id);
+    // Stages are planned as the query runs, so what reads a shuffle may not be known yet.
+    const looseEnd = reachesRoot(stage) ? root : { ...from, column: root.column };
+    const ends = readers.length ? readers.map(({ id }) => places.get(id)) : [looseEnd];
+    return ends.map((end) => wire(stage, from, end));
   });
   const rootBox = px({ left: left(root), top: middle(root), width: ROOT_WIDTH });
   return h(
     ".canvas",
-    { style: px({ width: left(root) + ROOT_WIDTH + MARGIN, height: top({ row: rows }) - ROW_GAP }) },
+    {
+      style: px({ width: left(root) + ROOT_WIDTH + MARGIN, height: top({ row: rows }) - ROW_GAP }),
+    },
     svg("svg.wires", wires),
     stages.map((stage) => [
       box(stage, places.get(stage.id), stage === chosen, choose),
       exchangeLabel(stage, places.get(stage.id)),
     ]),
-    h(".terminus", { style: rootBox }, "root"),
+    stages.some(reachesRoot) && h(".terminus", { style: rootBox }, "root"),
   );
 }
 

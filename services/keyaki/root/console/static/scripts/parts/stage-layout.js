@@ -1,6 +1,6 @@
 // Places stages on a grid, so that rows flow from left to right and end at the root.
 
-/** Gives each stage's `{column, row}` by id, the root's place, and the ids that the root reads. */
+/** Gives each stage's `{column, row}` by id, the root's place, and the ids that no stage reads. */
 export function layout(stages) {
   const inputs = new Map(stages.map((stage) => [stage.id, stage.inputs]));
   const read = new Set(stages.flatMap((stage) => stage.inputs));

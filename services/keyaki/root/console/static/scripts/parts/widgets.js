@@ -13,15 +13,27 @@ export const card = (heading, ...body) => h("section.card", h("header.row", head
 /** Labelled values, without those that are empty. */
 export function facts(values) {
   const given = Object.entries(values).filter(([, value]) => value);
-  return h("dl.facts", given.map(([label, value]) => h("div", h("dt", label), h("dd", value))));
+  return h(
+    "dl.facts",
+    given.map(([label, value]) => h("div", h("dt", label), h("dd", value))),
+  );
 }
 
 /** A column is `{label, cell(row), kind}`, where the kind is its cells' class. */
 export function table(columns, rows) {
   const line = (tag, content) =>
-    h("tr", columns.map((column) => h(`${tag}.${column.kind ?? ""}`, content(column))));
-  const head = h("thead", line("th", (column) => column.label));
-  const body = h("tbody", rows.map((row) => line("td", (column) => column.cell(row))));
+    h(
+      "tr",
+      columns.map((column) => h(`${tag}.${column.kind ?? ""}`, content(column))),
+    );
+  const head = h(
+    "thead",
+    line("th", (column) => column.label),
+  );
+  const body = h(
+    "tbody",
+    rows.map((row) => line("td", (column) => column.cell(row))),
+  );
   return h(".scroller", h("table", head, body));
 }
 
