@@ -44,11 +44,10 @@ def test_a_user_error_is_not_retried(small_leaves):
     assert small_leaves.log.read_text().count("runs again") == before
 
 
-def test_a_broadcast_that_was_misjudged_is_retried_in_smaller_parts(small_leaves):
-    wide = "SELECT n, REPEAT(CAST(n AS STRING), 30) AS text FROM big.numbers"
-    sql = f"SELECT SUM(LENGTH(text)) FROM ({wide}) JOIN big.numbers USING (n) WHERE bit = 0"
-    answer = small_leaves.query(sql)
-    assert answer["rows"] == [[30 * sum(len(str(n)) for n in range(0, ROWS, 2))]]
+def test_a_join_that_was_misjudged_is_retried_in_smaller_parts(small_leaves):
+    wide = "(SELECT REPEAT(CAST(n AS STRING) || ' ', 12) AS text FROM big.numbers)"
+    answer = small_leaves.query(f"SELECT COUNT(*) FROM {wide} JOIN {wide} USING (text)")
+    assert answer["rows"] == [[ROWS]]
     assert answer["stats"]["attempts"] > 1
 
 

@@ -15,6 +15,7 @@ import pyarrow as pa
 from keyaki.core.errors import QueryError
 from keyaki.core.types import Kind
 from keyaki.plan.text import expression_text
+from keyaki.slot.functions import register
 from keyaki.sql import functions
 from keyaki.sql.expressions import Call, Expr, Keyword, Literal
 
@@ -91,5 +92,6 @@ def _connection() -> duckdb.DuckDBPyConnection:
             "autoload_known_extensions": False,
         }
     )
+    register(connection)
     connection.execute("SET TimeZone = 'UTC'")
     return connection

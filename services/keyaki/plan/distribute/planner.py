@@ -15,6 +15,7 @@ from keyaki.plan.distribute.runner import Outcome, Runner, Strategy
 from keyaki.plan.distribute.spread import SPLIT, spread_of
 from keyaki.plan.distribute.subqueries import resolve_subqueries, with_broadcast_inputs
 from keyaki.plan.distribute.windows import distribute_window
+from keyaki.plan.distribute.writes import arranged_for
 from keyaki.plan.estimates import estimate
 from keyaki.plan.inspect import has_subquery
 from keyaki.plan.nodes import Delivery, Merged, PartialTop, Read, Reuse, ShardScan, Top
@@ -43,6 +44,7 @@ async def execute(plan: Plan, runner: Runner, strategy: Strategy, target: WriteT
         is_small = not strategy.caution and estimate(fragment).bytes <= strategy.result_limit
         if target.is_result and is_small:
             return Outcome(frame=(await planner.launcher.gather(fragment, stored=True)).frame)
+        fragment = arranged_for(target, fragment, planner.launcher.sizing)
         return Outcome(shards=await planner.launcher.write(fragment, target))
     finally:
         planner.abandon()
