@@ -11,7 +11,14 @@ import pyarrow.parquet as pq
 import pytest
 
 from keyaki.core.errors import Overflow, Unavailable
-from keyaki.core.stages import ROW_NUMBER, SHARD_KEY, ScanColumn, ScanInput, TaskReport
+from keyaki.core.stages import (
+    ROW_NUMBER,
+    SHARD_KEY,
+    ScanColumn,
+    ScanInput,
+    TaskReport,
+    shard_number,
+)
 from keyaki.core.store_folder import FolderStore
 from keyaki.core.tables import Shard
 from keyaki.core.types import FLOAT64, INT64, STRING, array, numeric, struct
@@ -131,17 +138,17 @@ async def test_older_shards_lack_columns_and_members(scanner):
     ]
     assert await scanner.scan(shards, {"added": INT64}) == [(None,), (None,), (7,)]
     assert await scanner.scan(shards, {}, "SELECT count(*) FROM t") == [(3,)]
-    assert await scanner.scan([], {"s": member, SHARD_KEY: STRING}) == []
+    assert await scanner.scan([], {"s": member, SHARD_KEY: INT64}) == []
 
 
 async def test_scans_keep_nan_wide_decimals_and_columns_named_like_folders(scanner):
     narrow = pa.table({"id": [1, 2], "f": [1.0, float("nan")], "d": [Decimal("1.5")] * 2})
     wide = pa.table({"id": [3], "f": [2.0], "d": [Decimal("1.125")]})
     shards = [scanner.add("id=9/a", narrow), scanner.add("id=9/b", wide)]
-    columns = {"id": INT64, "f": FLOAT64, "d": numeric(9, 3), SHARD_KEY: STRING, ROW_NUMBER: INT64}
+    columns = {"id": INT64, "f": FLOAT64, "d": numeric(9, 3), SHARD_KEY: INT64, ROW_NUMBER: INT64}
     assert await scanner.scan(shards, columns, "SELECT c0, c2, c3, c4 FROM t", "c1 > 1.5") == [
-        (2, Decimal("1.500"), "t/id=9/a", 1),
-        (3, Decimal("1.125"), "t/id=9/b", 0),
+        (2, Decimal("1.500"), shard_number("t/id=9/a"), 1),
+        (3, Decimal("1.125"), shard_number("t/id=9/b"), 0),
     ]
 
 

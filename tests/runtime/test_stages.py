@@ -88,7 +88,9 @@ async def test_values_of_every_type_cross_a_shuffle_unchanged(rig):
         *("TIMESTAMPTZ '9999-12-31 00:00:00+00'", "INTERVAL '14 months -3 days 5 microseconds'"),
     ]
     async with rig.tree.attempt("job") as attempt:
-        for number, row in enumerate((values, [*values, "'\\xFF'::BLOB"])):
+        for number, row in enumerate(
+            (values, [*values, "[{'b': repeat('\\xFF', 20)::BLOB}, NULL]"])
+        ):
             select = ", ".join(f"{value} AS c{i}" for i, value in enumerate(row))
             sql = f"SELECT {select}, range::INTEGER FROM range(2)"
             held = await attempt.run(on_first_leaf(attempt, sql, Hold(2), number=number))

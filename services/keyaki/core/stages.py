@@ -4,13 +4,15 @@ A stage is one DuckDB statement that each of its tasks runs over its own share o
 statement reads relations by name, and the slot defines them from the task.
 """
 
+from hashlib import blake2b
+
 import msgspec
 
 from keyaki.core.loads import LoadPiece
 from keyaki.core.tables import Shard, WriteTarget
 from keyaki.core.types import Type
 
-# Names that a scan may read like stored columns: the shard's key, and the row's place in it.
+# Names that a scan may read like stored columns: the `shard_number`, and the row's place in it.
 SHARD_KEY = "$shard"
 ROW_NUMBER = "$row"
 
@@ -19,6 +21,11 @@ GATHERED = "gathered"
 
 # A `Piece.partition` that has the schema of its task's output and nothing else.
 NO_ROWS = -1
+
+
+def shard_number(key: str) -> int:
+    """Stands for a shard in each of its rows, where its key would be a hundred bytes."""
+    return int.from_bytes(blake2b(key.encode(), digest_size=8).digest(), signed=True)
 
 
 class ScanColumn(msgspec.Struct, frozen=True):

@@ -10,6 +10,7 @@ import ipaddress
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 
 import aiohttp
 import msgspec
@@ -107,10 +108,11 @@ class Shuffle:
         if sum(lengths) < _THREAD_BYTES:
             return web.Response(body=b"".join([header, *map(pack, chunks)]))
         response = web.StreamResponse()
-        await response.prepare(request)
-        await response.write(header)
-        for chunk in chunks:
-            await response.write(await asyncio.to_thread(pack, chunk))
+        with suppress(ConnectionError):  # The reader's attempt has ended.
+            await response.prepare(request)
+            await response.write(header)
+            for chunk in chunks:
+                await response.write(await asyncio.to_thread(pack, chunk))
         return response
 
     def _held(self, attempt: str, piece: Piece) -> Rows:

@@ -4,6 +4,8 @@ import logging
 import re
 
 import duckdb
+import pyarrow as pa
+from duckdb import _seam
 
 from keyaki.core.errors import KeyakiError, Overflow, QueryError, Unavailable
 from keyaki.core.types import quote_text
@@ -62,6 +64,17 @@ def connect(config: SlotConfig) -> duckdb.DuckDBPyConnection:
         SET lock_configuration = true;
     """)
     return connection
+
+
+def stream(
+    connection: duckdb.DuckDBPyConnection, sql: str, batch_rows: int
+) -> pa.RecordBatchReader:
+    """The statement's rows, computed as they are read.
+
+    Of the public ways, `execute` gathers the whole result first, and `sql` parses and binds twice,
+    which adds half to a small task. This is what `sql` ends by calling, in the DuckDB that we pin.
+    """
+    return _seam.submit(connection, sql, None, "stream", batch_rows).arrow_reader()
 
 
 def diagnose(error: Exception, config: SlotConfig) -> Failed:

@@ -26,6 +26,9 @@ def write_block(
     The block is one Arrow stream. Partitions share its schema, and their batches are interleaved.
     """
     count = output.partitions if isinstance(output, Hold) else 1
+    plain = pa.schema([field.with_type(_without_views(field.type)) for field in schema])
+    if plain != schema:
+        schema, batches = plain, (batch.cast(plain) for batch in batches)
     if count > 1:
         schema = schema.remove(len(schema) - 1)
     # An earlier run of the same order may have failed halfway.
@@ -53,6 +56,15 @@ def write_block(
         partitions[0].extents = [(0, size)]
     rows, written = sum(p.rows for p in partitions), sum(p.bytes for p in partitions)
     return Done(rows, written, size, partitions, schema_size)
+
+
+def _without_views(type_: pa.DataType) -> pa.DataType:
+    """DuckDB gives BLOBs as views, and any part of those would carry the bytes of the whole."""
+    if pa.types.is_list(type_):
+        return pa.list_(type_.value_field.with_type(_without_views(type_.value_type)))
+    if pa.types.is_struct(type_):
+        return pa.struct([field.with_type(_without_views(field.type)) for field in type_])
+    return pa.binary() if pa.types.is_binary_view(type_) else type_
 
 
 def _split(batch: pa.RecordBatch, count: int) -> Iterator[tuple[int, pa.RecordBatch]]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
-from keyaki.core.stages import ROW_NUMBER, SHARD_KEY, ScanColumn
+from keyaki.core.stages import ROW_NUMBER, SHARD_KEY, ScanColumn, shard_number
 from keyaki.core.types import STRING, Kind, Type, quote_name, quote_text
 from keyaki.slot.orders import FILLER, Extent, LocalScan
 
@@ -50,7 +50,10 @@ def _value_sql(column: ScanColumn, local: LocalScan) -> str:
     if column.physical == ROW_NUMBER:
         return "file_row_number"
     if column.physical == SHARD_KEY:
-        keys = ", ".join(quote_text(shard.key) for shard in local.scan.shards)
+        keys = ", ".join(
+            str(shard_number(s.key)) if column.type.kind is Kind.INT64 else quote_text(s.key)
+            for s in local.scan.shards
+        )
         return f"[{keys}][CAST(file_index AS BIGINT) + 1]"
     return quote_name(column.alias)
 

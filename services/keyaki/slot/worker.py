@@ -122,10 +122,10 @@ class Worker:
         for name, frames in order.relations.items():
             self._connection.register(name, read_frames(frames, buffers))
             cleanup.callback(self._forget, name)
-        # A relation streams, where `execute` would first gather the whole result.
-        result = self._connection.sql(with_scans(order.sql, order.scans))
-        self._choose_format(result, order)
-        reader = result.to_arrow_reader(_SMALL_BATCH_ROWS if order.small_batches else _BATCH_ROWS)
+        # Arrow 1.5 halves most decimals. Only other slots read what is held.
+        self._use_arrow_version("1.5" if isinstance(order.output, Hold) else "1.0")
+        batch_rows = _SMALL_BATCH_ROWS if order.small_batches else _BATCH_ROWS
+        reader = database.stream(self._connection, with_scans(order.sql, order.scans), batch_rows)
         cleanup.callback(reader.close)
         batches = self._until_cancelled(reader)
         if isinstance(order.output, Write):
@@ -133,10 +133,8 @@ class Worker:
         self._granted = order.granted
         return write_block(reader.schema, batches, order.output, blocks[0], self._reserve)
 
-    def _choose_format(self, result: duckdb.DuckDBPyRelation, order: Order) -> None:
-        """Arrow 1.5 halves most decimals, but makes BLOBs into views, which do not split well."""
-        is_compact = isinstance(order.output, Hold) and "BLOB" not in str(result.types)
-        if (version := "1.5" if is_compact else "1.0") != self._arrow_version:
+    def _use_arrow_version(self, version: str) -> None:
+        if version != self._arrow_version:
             self._arrow_version = None  # An interrupt may leave it at either.
             self._connection.execute(f"SET arrow_output_version = '{version}'")
             self._arrow_version = version
