@@ -255,6 +255,10 @@ def test_the_habits_of_node_and_java(cluster, dataset):
         "POST", "/projects/keyaki/queries", data=zipped, headers={"Content-Encoding": "gzip"}
     )
     assert reply.json()["rows"] == [{"f": [{"v": "7"}, {"v": "1.5"}]}]
+    job = cluster.api(
+        "POST", "jobs", json={"configuration": {"query": {**body, "types": ["INT64"]}}}
+    )
+    assert cluster.api("GET", f"queries/{job['jobReference']['jobId']}?autoPaginate=true")["rows"]
     override = {"X-HTTP-Method-Override": "PATCH"}
     changed = cluster.api(
         "POST", f"datasets/{dataset}", json={"description": "d"}, headers=override

@@ -59,6 +59,7 @@ def test_results_stream_as_arrow_csv_and_json(cluster):
     table = pa.ipc.open_stream(fetch(typed, ARROW).content).read_all()
     assert table.to_pylist() == [{"d": date(2025, 3, 5), "s": "a,b", "xs": [1, 2]}]
     assert fetch(typed, "text/csv").text == 'd,s,xs\n2025-03-05,"a,b","[1,2]"\n'
+    assert fetch(numbers(9000), "text/csv").text.split() == ["n", *map(str, range(1, 9001))]
     many = fetch(numbers(300_000), "application/json")
     assert many.headers["Transfer-Encoding"] == "chunked"
     assert many.json()["rows"] == [[n] for n in range(1, 300_001)]

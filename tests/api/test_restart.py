@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,7 @@ def test_jobs_outlive_the_root(guarded):
     insert = {"query": f"INSERT {dataset}.t VALUES (1)", "requestId": str(uuid.uuid4())}
     guarded.api("POST", "queries", json=insert)
     reading, writing = client.query(ENDLESS), client.query(f"INSERT {dataset}.t {ENDLESS}")
+    waiting = guarded.api("POST", "queries", json={"query": ENDLESS, "timeoutMs": 0})
 
     guarded.restart("root")
 
@@ -36,8 +38,36 @@ def test_jobs_outlive_the_root(guarded):
     # Clients run a job again on backendError, which must not happen to one that may have written.
     assert client.get_job(reading.job_id).error_result["reason"] == "backendError"
     assert client.get_job(writing.job_id).error_result["reason"] == "stopped"
+    with pytest.raises(QueryFailed) as caught:
+        guarded.api("GET", f"queries/{waiting['jobReference']['jobId']}")
+    assert caught.value.reason == "jobBackendError"
     assert guarded.api("POST", "queries", json=insert)["numDmlAffectedRows"] == "1"
     assert guarded.rows(f"SELECT n FROM {dataset}.t") == [[1]]
+
+
+def test_the_client_runs_a_query_again_that_died_with_the_root(guarded):
+    (leaf,) = guarded.services("leaf")
+    leaf.suspend()
+    job = guarded.bigquery.query("SELECT 'again'")
+    first_id = job.job_id
+    guarded.services("root")[0].kill()
+    leaf.resume()
+    assert values(job.result()) == [("again",)]
+    assert job.job_id != first_id
+
+
+def test_a_root_that_is_told_to_stop_finishes_its_jobs(guarded):
+    (leaf,), (root,) = guarded.services("leaf"), guarded.services("root")
+    with ThreadPoolExecutor() as pool:
+        leaf.suspend()
+        answer = pool.submit(guarded.rows, "SELECT 'finished'")
+        wait_until(lambda: guarded.tree().running)
+        root.terminate()
+        wait_until(lambda: guarded.request("POST", "/query", json={"sql": ""}).status_code == 503)
+        leaf.resume()
+        assert answer.result() == [["finished"]]
+    wait_until(lambda: not root.is_running())
+    guarded.wait_until_ready()
 
 
 def test_a_busy_root_turns_jobs_away_and_old_jobs_expire(start_cluster):

@@ -41,6 +41,8 @@ def guard(
             reply = _reply_to(error, request)
         finally:
             answering.discard(task)
+        if request.content.exception():
+            reply.force_close()  # The server drops the connection, so the client must not reuse it.
         _ERRORS.labels(reply.status).inc()
         return reply
 

@@ -25,9 +25,11 @@ class Options(msgspec.Struct, rename="camel", kw_only=True, frozen=True):
 
 
 class QueryString(Options, frozen=True):
-    """`fields` and `projection` ask for part of a reply. The whole of it will do."""
+    """Node's client puts its own settings here too, so only BigQuery's names are looked at."""
 
-    harmless = ("prettyPrint", "fields", "projection", "alt", "location", "quotaUser", "$.xgafv")
+    # `fields` and `projection` ask for part of a reply. The whole of it will do.
+    harmless = ("prettyPrint", "fields", "projection", "alt", "location", "quotaUser")
+    refused: ClassVar[tuple[str, ...]] = ("callback", "filter", "autodetect_schema")
 
 
 _Options = TypeVar("_Options", bound=Options)
@@ -51,7 +53,11 @@ def decode_document(body: bytes) -> Document:
 
 
 def read_query_string(request: web.Request, kind: type[_Options]) -> _Options:
-    return parse(kind, {key: value for key, value in request.query.items() if value})
+    given = {key: value for key, value in request.query.items() if value}
+    if issubclass(kind, QueryString):
+        known = (*kind.__struct_encode_fields__, *kind.refused)
+        given = {key: given[key] for key in known if key in given}
+    return parse(kind, given)
 
 
 def parse(kind: type[_Options], document: Document, path: str = "") -> _Options:

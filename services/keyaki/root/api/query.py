@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 from collections.abc import Iterator
+from itertools import chain
 from typing import Annotated
 
 import msgspec
@@ -22,7 +23,7 @@ from keyaki.root.jobs.job import dry_run
 from keyaki.root.jobs.record import JobName, JobRecord
 from keyaki.root.results import formats
 from keyaki.root.results.json import PLAIN, rows_as_arrays
-from keyaki.root.results.sources import MemoryRows, RowSource
+from keyaki.root.results.sources import MemoryRows, RowSource, are_few
 from keyaki.root.results.text import to_bytes
 
 ARROW = "application/vnd.apache.arrow.stream"
@@ -122,19 +123,27 @@ async def _answer(
         rows = (await call.root.table_rows.read(call.principal, table)).rows
     else:
         rows = MemoryRows(record.report.fields if record.dry_run else (), _NO_ROWS)
-    batches = _first(delivery.max_rows, rows.batches())
+    head = tail = b""
+    if content_type == JSON:
+        head, tail = msgspec.json.encode(_head(record, rows))[:-1] + b',"rows":[', b"]}"
+    pieces = _pieces(rows, delivery, content_type)
+    if are_few(rows):
+        body = rows.encoded((content_type, delivery), lambda: b"".join(pieces))
+        return whole_reply(head + body + tail, content_type)
+    return await streamed_reply(call.request, chain([head], pieces, [tail]), content_type)
+
+
+def _pieces(rows: RowSource, delivery: Delivery, content_type: str) -> Iterator[bytes]:
+    fields, batches = rows.fields, _first(delivery.max_rows, rows.batches())
     if content_type == ARROW:
-        pieces = formats.arrow_pieces(batches, rows.fields)
+        yield from formats.arrow_pieces(batches, fields)
     elif content_type == CSV:
-        content_type += "; charset=utf-8"
-        pieces = formats.csv_pieces(
-            batches, rows.fields, PLAIN, header=bool(rows.fields), spreadsheet=delivery.spreadsheet
+        yield from formats.csv_pieces(
+            batches, fields, PLAIN, header=bool(fields), spreadsheet=delivery.spreadsheet
         )
     else:
-        pieces = _json_pieces(_head(record, rows), batches, rows)
-    if rows.are_few:
-        return whole_reply(b"".join(pieces), content_type)
-    return await streamed_reply(call.request, pieces, content_type)
+        for number, batch in enumerate(batches):
+            yield b"," * (number > 0) + to_bytes(rows_as_arrays(batch, fields), ",")
 
 
 def _first(limit: int | None, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -165,12 +174,3 @@ def _head(record: JobRecord, rows: RowSource) -> AnswerHead:
         affected_rows=report.dml.affected if report.dml else None,
         stats=stats,
     )
-
-
-def _json_pieces(
-    head: AnswerHead, batches: Iterator[pa.RecordBatch], rows: RowSource
-) -> Iterator[bytes]:
-    yield msgspec.json.encode(head)[:-1] + b',"rows":['
-    for number, batch in enumerate(batches):
-        yield b"," * (number > 0) + to_bytes(rows_as_arrays(batch, rows.fields), ",")
-    yield b"]}"

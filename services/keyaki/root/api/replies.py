@@ -13,7 +13,6 @@ from keyaki.core.errors import KeyakiError, Reason
 log = logging.getLogger(__name__)
 
 JSON = "application/json"
-_HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
 _STATUS_NAMES = {
     400: "INVALID_ARGUMENT",
     401: "UNAUTHENTICATED",
@@ -42,16 +41,14 @@ def json_reply(document: object, status: int = 200) -> web.Response:
 
 
 def whole_reply(body: bytes, content_type: str, status: int = 200) -> web.Response:
-    return web.Response(
-        body=body, status=status, headers={**_HEADERS, "Content-Type": content_type}
-    )
+    return web.Response(body=body, status=status, headers=_headers(content_type))
 
 
 async def streamed_reply(
     request: web.Request, pieces: Iterator[bytes], content_type: str
 ) -> web.StreamResponse:
     """Makes each piece in a thread, once the client has taken the one before."""
-    response = web.StreamResponse(headers={**_HEADERS, "Content-Type": content_type})
+    response = web.StreamResponse(headers=_headers(content_type))
     response.enable_chunked_encoding()
     await response.prepare(request)
     try:
@@ -70,18 +67,26 @@ def error_detail(error: KeyakiError) -> dict[str, Any]:
     return present(reason=error.reason.value, message=_text(error), location=location)
 
 
-def error_reply(error: KeyakiError, status: int | None = None) -> web.Response:
+def error_reply(error: KeyakiError, status: int | None = None, reason: str = "") -> web.Response:
     status = status or error.reason.http_status
     body = {
         "code": status,
         "message": _text(error),
-        "errors": [{**error_detail(error), "domain": "global"}],
+        "errors": [{**error_detail(error), "reason": reason or error.reason, "domain": "global"}],
         "status": _STATUS_NAMES.get(status, _STATUS_NAMES[400]),
     }
     reply = json_reply({"error": body}, status)
     if status == 401:
         reply.headers["WWW-Authenticate"] = "Bearer"
     return reply
+
+
+def _headers(content_type: str) -> dict[str, str]:
+    return {
+        "Content-Type": content_type + "; charset=utf-8" * content_type.startswith("text/"),
+        "X-Content-Type-Options": "nosniff",
+        "Cache-Control": "no-store",
+    }
 
 
 def _text(error: KeyakiError) -> str:

@@ -23,7 +23,8 @@ RECORDS = "jobs/"
 _LISTED_JOBS = 10_000
 _LISTED_UNSTORED_JOBS = 1_000
 _RECORD_BYTES = 8192  # A record's usual size in memory. Larger ones count as several.
-_PARALLEL_READS = 4
+_EARLIER_JOBS = 2_000  # Each costs a new root one request.
+_PARALLEL_READS = 16
 
 
 class _Versioned(msgspec.Struct):
@@ -34,9 +35,9 @@ class Archive:
     def __init__(self, store: ObjectStore, keep_seconds: int) -> None:
         self._store = store
         self._keep_ms = keep_seconds * 1000
-        self._stored: FIFOCache[str, JobRecord] = FIFOCache(_LISTED_JOBS, _weight)
+        self._stored = _history(_LISTED_JOBS)
         # Apart, so that a flood of cache hits does not push the jobs that ran out of the list.
-        self._unstored: FIFOCache[str, JobRecord] = FIFOCache(_LISTED_UNSTORED_JOBS, _weight)
+        self._unstored = _history(_LISTED_UNSTORED_JOBS)
         self._earlier: asyncio.Task[None] | None = None
 
     def remember(self, record: JobRecord, *, stored: bool = True) -> None:
@@ -46,7 +47,7 @@ class Archive:
         return self._stored.get(key) or self._unstored.get(key)
 
     async def claim(self, record: JobRecord) -> bool:
-        """Stores the record of a job that is about to run, unless its name is taken."""
+        """Stores the record of a job that has not ended, unless its name is taken."""
         encoded = msgspec.json.encode(record)
         return await asyncio.to_thread(self._store.create, RECORDS + record.name.key, encoded)
 
@@ -76,7 +77,7 @@ class Archive:
 
         def newest() -> list[str]:
             found = self._store.list(RECORDS)
-            return [o.key for o in heapq.nlargest(_LISTED_JOBS, found, lambda o: o.modified_ms)]
+            return [o.key for o in heapq.nlargest(_EARLIER_JOBS, found, lambda o: o.modified_ms)]
 
         def read_all(keys: list[str]) -> list[JobRecord]:
             records, room = [], _LISTED_JOBS // _PARALLEL_READS
@@ -94,7 +95,7 @@ class Archive:
         earlier = sorted(
             (record for share in found for record in share), key=lambda r: r.created_ms
         )
-        later, self._stored = self._stored, FIFOCache(_LISTED_JOBS, _weight)
+        later, self._stored = self._stored, _history(_LISTED_JOBS)
         for record in (*earlier, *later.values()):
             self.remember(record)
 
@@ -124,7 +125,11 @@ class Archive:
         return now_ms() - (record.ended_ms or 0) < self._keep_ms
 
 
+def _history(size: int) -> FIFOCache[str, JobRecord]:
+    return FIFOCache(size, lambda record: min(_weight(record), size))
+
+
 def _weight(record: JobRecord) -> int:
     stages = sum(1 + len(s.leaves) // 4 for a in record.progress.attempts for s in a.stages)
     size = 4 * len(msgspec.json.encode(record.configuration)) + 200 * len(record.report.fields)
-    return min(1 + (size + 1000 * stages) // _RECORD_BYTES, _LISTED_UNSTORED_JOBS)
+    return 1 + (size + 1000 * stages) // _RECORD_BYTES

@@ -11,13 +11,14 @@ from keyaki.root.jobs.results import RESULTS
 
 log = logging.getLogger(__name__)
 
+_FIRST_PAUSE_SECONDS = 60
 _PERIOD_SECONDS = 3600
 _KEYS_AT_ONCE = 1000
 
 
 async def expire_forever(store: ObjectStore, job_seconds: int, result_seconds: int) -> None:
-    while True:
-        await asyncio.sleep(min(_PERIOD_SECONDS, job_seconds, result_seconds))
+    for pause in itertools.chain([_FIRST_PAUSE_SECONDS], itertools.repeat(_PERIOD_SECONDS)):
+        await asyncio.sleep(min(pause, job_seconds, result_seconds))
         try:
             await asyncio.to_thread(_delete_older, store, RECORDS, job_seconds)
             await asyncio.to_thread(_delete_older, store, RESULTS, result_seconds)

@@ -7,7 +7,8 @@ client chose is claimed in the object store first: even after a restart, that na
 import asyncio
 import copy
 import logging
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
+from contextlib import suppress
 from typing import Any
 
 from keyaki.core import logs
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 _LONGEST_JOB_MS = 6 * 3600 * 1000
 # Seconds before each try. The first lets the reply leave, the rest wait out a store's fault.
 _SAVE_PAUSES = (0.002, 1, 5, 15, 40)
+_UNSAVED_JOBS = 32
 _STOPPING_SECONDS = 5
 
 
@@ -50,7 +52,7 @@ class Jobs:
             raise _duplicate(record.name)
         if self._draining:
             raise Unavailable("The root is shutting down")
-        if len(self._tasks) >= self._limit:
+        if len(self.running) + len(self._claims) >= self._limit:
             message = f"Exceeded rate limits: {self._limit} jobs are running or queued already"
             raise KeyakiError(message, reason=Reason.RATE_LIMIT_EXCEEDED)
         if submission.id is None:
@@ -58,6 +60,11 @@ class Jobs:
         # A claim is followed by its job even if the client has gone, since it may ask again.
         self._claims[key] = self._spawn(self._claim(record, submission))
         return await asyncio.shield(self._claims[key])
+
+    async def announce(self, job: Job) -> None:
+        """Stores a running job whose client will ask again, so that a new root knows of it."""
+        with suppress(Unavailable):
+            await self._archive.claim(job.record)
 
     async def find(self, key: str) -> Job | None:
         if claim := self._claims.get(key):
@@ -134,18 +141,24 @@ class Jobs:
             ended.failure = final_error(error, ended).failure()
         ended.ended_ms = now_ms()
         metrics.count_finished(ended)
-        fleeting = submission.fleeting and submission.id is None
-        stored = not (fleeting and ended.report.cache_hit)
-        saved = not stored or (not fleeting and await self._save(ended))
+        await self._finish(job, ended, submission)
+
+    async def _finish(self, job: Job, ended: JobRecord, submission: Submission) -> None:
+        is_claimed, hit = submission.id is not None, ended.report.cache_hit
+        stored = is_claimed or not (submission.fleeting and hit)
+        # When the store falls behind, jobs wait for it rather than pile their rows up in memory.
+        is_behind = len(self._tasks) - len(self.running) > _UNSAVED_JOBS
+        waits = is_claimed or is_behind or not (submission.fleeting or hit)
+        saved = not stored or (waits and await self._save(ended))
         job.record = ended
         self._archive.remember(ended, stored=stored)
         del self.running[ended.name.key]
         job.finished.set()
         if not saved:
-            await self._save_later(ended)
+            await self._save_later(ended, _SAVE_PAUSES[:1] if is_behind else _SAVE_PAUSES)
 
-    async def _save_later(self, record: JobRecord) -> None:
-        for pause in _SAVE_PAUSES:
+    async def _save_later(self, record: JobRecord, pauses: Sequence[float]) -> None:
+        for pause in pauses:
             await asyncio.sleep(pause)
             if await self._save(record):
                 return

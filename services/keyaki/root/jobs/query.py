@@ -18,7 +18,7 @@ from keyaki.root.results.json import refuse_null_elements
 from keyaki.root.statements import Destination, Outcome, QueryRequest, Runner
 from keyaki.sql.expressions import Expr
 
-_LEADING = r"(?:\s++|--.*+|\#.*+|/\*(?s:.*?)\*/|\()*+"
+_LEADING = r"(?:\s++|(?:--|\#)[^\r\n]*+\r?\n|/\*(?s:.*?)\*/|\()*+"
 _BEGINS_AS_QUERY = re.compile(_LEADING + r"(?:SELECT|WITH|FROM)\b", re.IGNORECASE)
 
 
@@ -40,6 +40,8 @@ class Query:
     @property
     def writes(self) -> bool:
         """False only if it surely does not, going by the text alone: parsing costs more."""
+        if self.principal.role == "read":
+            return False
         is_lone_query = _BEGINS_AS_QUERY.match(self.sql) and ";" not in self.sql.rstrip("; \t\r\n")
         return self.destination is not None or not is_lone_query
 

@@ -1,6 +1,7 @@
 """What is remembered of a job, in memory and in the object store."""
 
 import hashlib
+import re
 from typing import Any, Literal
 
 import msgspec
@@ -16,8 +17,7 @@ from keyaki.root.statements import DdlEffect, DmlCounts
 JobKind = Literal["query", "load", "copy", "extract"]
 
 # A query's result can be fetched as a table of this dataset, named by its job's key.
-RESULTS_DATASET = "_results"
-_RESULT_TABLE = "anon"
+_RESULTS_DATASET = "_results"
 
 
 class JobName(msgspec.Struct, frozen=True):
@@ -34,11 +34,13 @@ class JobName(msgspec.Struct, frozen=True):
 
     @property
     def result_table(self) -> TableName:
-        return TableName(self.project, RESULTS_DATASET, _RESULT_TABLE + self.key)
+        return TableName(self.project, _RESULTS_DATASET, f"anon{self.key}")
 
-    @staticmethod
-    def key_behind(result_table: TableName) -> str:
-        return result_table.table.removeprefix(_RESULT_TABLE)
+
+def job_key_behind(name: TableName) -> str | None:
+    """The key of the job whose result has this name, if it is the name of a result."""
+    found = re.fullmatch("anon([0-9a-f]{40})", name.table)
+    return found[1] if found and name.dataset == _RESULTS_DATASET else None
 
 
 class Result(msgspec.Struct, frozen=True):

@@ -16,7 +16,7 @@ from keyaki.core.store import ObjectStore, now_ms
 from keyaki.core.tables import Field
 from keyaki.root.engine import Rows
 from keyaki.root.jobs.record import JobRecord, Result
-from keyaki.root.results.sources import MemoryRows, RowFile, RowSource, StoredRows
+from keyaki.root.results.sources import REMEMBERED_BYTES, MemoryRows, RowFile, RowSource, StoredRows
 
 RESULTS = "results/"
 
@@ -91,7 +91,8 @@ def _by_position(fields: tuple[Field, ...]) -> tuple[Field, ...]:
 
 
 def _weight(rows: MemoryRows) -> int:
-    return int(rows.table.get_total_buffer_size()) + _OVERHEAD_BYTES * (1 + len(rows.fields))
+    overhead = REMEMBERED_BYTES + _OVERHEAD_BYTES * len(rows.fields)
+    return int(rows.table.get_total_buffer_size()) + overhead
 
 
 def _expired(record: JobRecord) -> NotFound:

@@ -4,7 +4,6 @@ Compaction and DML reorder a table's rows, so all the pages of one reading come 
 """
 
 import hashlib
-import re
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -19,7 +18,7 @@ from keyaki.core.tables import Field, Snapshot, TableName
 from keyaki.core.types import Kind
 from keyaki.root.access import Principal
 from keyaki.root.jobs.lifecycle import Jobs
-from keyaki.root.jobs.record import RESULTS_DATASET, JobName, JobRecord
+from keyaki.root.jobs.record import JobRecord, job_key_behind
 from keyaki.root.jobs.results import Results
 from keyaki.root.results.sources import MemoryRows, RowSource, StoredRows
 
@@ -46,8 +45,8 @@ class TableRows:
         )
 
     async def read(self, principal: Principal, name: TableName, pin: str = "") -> Reading:
-        if name.dataset == RESULTS_DATASET:
-            return Reading(await self._results.rows(await self.job_behind(principal, name)))
+        if record := await self.job_behind(principal, name):
+            return Reading(await self._results.rows(record))
         principal.check_read(name.project, name.dataset)
         table, decorator = split_decorator(name)
         if decorator == "__PARTITIONS_SUMMARY__":
@@ -67,10 +66,11 @@ class TableRows:
                 return Reading(rows, pin)
         raise KeyakiError(f"The page token has expired, and {name} has changed: read it again")
 
-    async def job_behind(self, principal: Principal, name: TableName) -> JobRecord:
-        """The query whose result is this table of RESULTS_DATASET."""
-        key = JobName.key_behind(name)
-        job = await self._jobs.find(key) if re.fullmatch("[0-9a-f]{40}", key) else None
+    async def job_behind(self, principal: Principal, name: TableName) -> JobRecord | None:
+        """The query whose result has this name, or None for the name of an ordinary table."""
+        if (key := job_key_behind(name)) is None:
+            return None
+        job = await self._jobs.find(key)
         if job is None or job.record.destination != name:
             raise NotFound(f"Not found: Table {name}")
         if not principal.may_see_jobs_of(job.record.owner):

@@ -3,9 +3,10 @@
 Reading blocks, so the event loop does it only for rows that are few and already in memory.
 """
 
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,9 +18,12 @@ from keyaki.core.tables import Field, Snapshot
 from keyaki.core.types import Kind
 from keyaki.root.catalog.tables import visible_fields
 
+REMEMBERED_BYTES = 16 << 10
+
 _BATCH_BYTES = 1 << 20
 _DECODED_ROWS = 16384
 _FEW_BYTES = 32 << 10
+_FEW_CELLS = 4000
 
 
 class RowFile(NamedTuple):
@@ -33,18 +37,23 @@ class RowFile(NamedTuple):
 class MemoryRows:
     fields: tuple[Field, ...]
     table: pa.Table  # Its columns have the fields' physical names.
+    _encoded: dict[Hashable, bytes] = dataclasses.field(default_factory=dict, init=False)
 
     @property
     def total(self) -> int:
         return int(self.table.num_rows)
 
-    @property
-    def are_few(self) -> bool:
-        """Whether encoding them all takes less time than handing them to a thread."""
-        return len(self.fields) < 50 and self.table.get_total_buffer_size() < _FEW_BYTES
+    def encoded(self, form: Hashable, encode: Callable[[], bytes]) -> bytes:
+        """Remembers the last form if it is short, as a cached query is asked for it many times."""
+        if (text := self._encoded.get(form)) is None:
+            text = encode()
+            self._encoded.clear()
+            if len(text) <= REMEMBERED_BYTES:
+                self._encoded[form] = text
+        return text
 
     def batches(self, start: int = 0) -> Iterator[pa.RecordBatch]:
-        table = self.table.combine_chunks() if self.are_few else self.table
+        table = self.table.combine_chunks() if are_few(self) else self.table
         for batch in table.slice(start).to_batches():
             yield from _in_pieces(batch, self.fields)
 
@@ -54,8 +63,6 @@ class StoredRows:
     fields: tuple[Field, ...]
     store: ObjectStore
     files: tuple[RowFile, ...]
-
-    are_few = False
 
     @staticmethod
     def of(snapshot: Snapshot, store: ObjectStore) -> "StoredRows":
@@ -90,6 +97,14 @@ class StoredRows:
 
 
 RowSource = MemoryRows | StoredRows
+
+
+def are_few(rows: RowSource) -> TypeGuard[MemoryRows]:
+    """Whether encoding them all takes less time than handing them to a thread."""
+    if not isinstance(rows, MemoryRows):
+        return False
+    is_narrow = len(rows.fields) < 50 and len(rows.fields) * rows.total < _FEW_CELLS
+    return is_narrow and rows.table.get_total_buffer_size() < _FEW_BYTES
 
 
 def _in_pieces(batch: pa.RecordBatch, fields: tuple[Field, ...]) -> Iterator[pa.RecordBatch]:

@@ -30,7 +30,6 @@ from keyaki.root.api.options import (
     read_query_string,
 )
 from keyaki.root.api.replies import int64, json_reply, present
-from keyaki.root.jobs.record import RESULTS_DATASET
 
 
 class DatasetResource(Options, frozen=True):
@@ -43,6 +42,7 @@ class DatasetResource(Options, frozen=True):
         "creationTime",
         "lastModifiedTime",
         "storageBillingModel",
+        "projectId",
     )
 
     dataset_reference: DatasetReference | None = None
@@ -127,8 +127,6 @@ async def insert(call: Call) -> web.Response:
         raise KeyakiError("A dataset needs a datasetReference")
     name = resource.dataset_reference.name(project_of(call))
     call.principal.check_write(name.project, name.dataset)
-    if name.dataset == RESULTS_DATASET:
-        raise KeyakiError(f"The dataset name {RESULTS_DATASET} is kept for the results of queries")
     dataset = resource.applied_to(Dataset(name=name, location=resource.location or "US"))
     return json_reply(_document(await call.root.gateway.create_dataset(dataset)))
 

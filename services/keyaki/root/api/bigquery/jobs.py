@@ -1,5 +1,6 @@
 """jobs.insert, get, list, cancel and delete."""
 
+import asyncio
 import dataclasses
 import uuid
 from typing import Literal
@@ -127,10 +128,14 @@ async def list_(call: Call) -> web.Response:
         and record.state.lower() in states
         and listing.parent_job_id is None  # A script is one job, with no children.
     ]
+    return json_reply(await asyncio.to_thread(_listed, records, listing))
+
+
+def _listed(records: list[JobRecord], listing: JobListing) -> Document:
     page, more = list_page(records, listing, _newest_first)
     full = listing.projection.lower() == "full"
     jobs = [listed_job_document(record, full=full) for record in page]
-    return json_reply({"kind": "bigquery#jobList", "jobs": jobs, **more})
+    return {"kind": "bigquery#jobList", "jobs": jobs, **more}
 
 
 def _newest_first(record: JobRecord) -> str:

@@ -29,8 +29,11 @@ class TableProperties(Options, frozen=True):
 
 
 class LoadConfiguration(Target, frozen=True, kw_only=True):
-    # Avro is refused as a format, and control characters are always preserved.
-    harmless = ("useAvroLogicalTypes", "preserveAsciiControlCharacters")
+    harmless = (
+        "useAvroLogicalTypes",  # Avro itself is refused.
+        "preserveAsciiControlCharacters",  # They always are.
+        *("location", "jobPrefix"),  # Node's client may leave them in.
+    )
 
     source_uris: tuple[str, ...] = ()
     source_format: SourceFormat = SourceFormat.CSV

@@ -4,6 +4,7 @@ import asyncio
 import bisect
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Literal, TypeVar
 
 import msgspec
@@ -14,7 +15,7 @@ from keyaki.core.errors import KeyakiError, Reason
 from keyaki.root.api.options import Count, Document, Options, QueryString
 from keyaki.root.api.replies import present
 from keyaki.root.results.json import JsonStyle, refuse_null_elements, rows_as_objects
-from keyaki.root.results.sources import RowSource
+from keyaki.root.results.sources import RowSource, are_few
 from keyaki.root.results.text import Timestamps, to_bytes
 
 _PAGE_ROWS = 100_000
@@ -74,14 +75,15 @@ async def row_page(
     """`totalRows`, `rows` and, unless this is the last page, `pageToken`."""
     start, _ = paging.position
     limit = min(_PAGE_ROWS if paging.max_results is None else paging.max_results, _PAGE_ROWS)
+    encode = partial(_encode, rows, start, limit, paging.style, is_result)
     if limit == 0 or start >= rows.total:
         encoded, count = None, 0
-    elif rows.are_few:
-        encoded, count = _encode(rows, start, limit, paging.style, is_result)
+    elif are_few(rows):  # They fit one page.
+        text = rows.encoded((start, limit, paging.style), lambda: encode()[0])
+        encoded, count = msgspec.Raw(text), min(limit, rows.total - start)
     else:
-        encoded, count = await asyncio.to_thread(
-            _encode, rows, start, limit, paging.style, is_result
-        )
+        text, count = await asyncio.to_thread(encode)
+        encoded = msgspec.Raw(text)
     token = f"{start + count}-{pin}".rstrip("-") if start + count < rows.total else None
     return present(totalRows=str(rows.total), rows=encoded, pageToken=token)
 
@@ -98,7 +100,7 @@ def list_page(
 
 def _encode(
     rows: RowSource, start: int, limit: int, style: JsonStyle, is_result: bool
-) -> tuple[msgspec.Raw, int]:
+) -> tuple[bytes, int]:
     pieces: list[bytes] = []
     count, room = 0, _PAGE_BYTES
     for whole_batch in rows.batches(start):
@@ -116,4 +118,4 @@ def _encode(
             count, room = count + fitting, room - len(pieces[-1]) - 1
         if fitting < len(texts) or count == limit:
             break
-    return msgspec.Raw(b"[" + b",".join(pieces) + b"]"), count
+    return b"[" + b",".join(pieces) + b"]", count

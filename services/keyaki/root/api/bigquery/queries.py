@@ -25,7 +25,7 @@ from keyaki.root.api.options import (
     read_document,
     read_query_string,
 )
-from keyaki.root.api.replies import int64, json_reply, present
+from keyaki.root.api.replies import error_reply, int64, json_reply, present
 from keyaki.root.jobs.failures import RETRIED
 from keyaki.root.jobs.job import Job, Submission, dry_run
 from keyaki.root.jobs.lifecycle import Jobs
@@ -83,7 +83,9 @@ async def query(call: Call) -> web.Response:
         timeout_ms=delivery.timeout_ms,
         **msgspec.structs.asdict(delivery.format_options),
     )
-    reply = await _results(call, job, paging)
+    if not await _wait(job, paging):
+        await call.root.jobs.announce(job)
+    reply = await _results(call, job.record, paging)
     return json_reply({**reply, "kind": "bigquery#queryResponse", "queryId": job.record.name.id})
 
 
@@ -92,7 +94,13 @@ async def get_results(call: Call) -> web.Response:
     job = await job_named(call)
     if job.record.kind != "query":
         raise KeyakiError(f"Job {job.record.name} is not a query")
-    reply = await _results(call, job, paging)
+    await _wait(job, paging)
+    if (failure := job.record.failure) is not None and failure.reason in RETRIED:
+        # Given the plain reason, a client asks again for minutes about a job that stays failed.
+        # Given "jobBackendError" or "jobRateLimitExceeded", it starts a new one.
+        reason = f"job{failure.reason[0].upper()}{failure.reason[1:]}"
+        return error_reply(failure.error(), 400, reason)
+    reply = await _results(call, job.record, paging)
     return json_reply({**reply, "kind": "bigquery#getQueryResultsResponse"})
 
 
@@ -104,8 +112,9 @@ async def _submit_once(jobs: Jobs, submission: Submission, request_id: str) -> J
     """The job's id follows from the request, so a request that is sent again finds its job."""
     request = (submission.principal.name, request_id, submission.configuration)
     digest = hashlib.sha256(msgspec.json.encode(request, order="sorted")).hexdigest()[:32]
-    for run in itertools.count():
-        name = JobName(submission.project, f"job_{digest}_{run}")
+    runs = itertools.count()
+    while True:
+        name = JobName(submission.project, f"job_{digest}_{next(runs)}")
         try:
             return await jobs.submit(dataclasses.replace(submission, id=name.id))
         except Duplicate:
@@ -116,7 +125,6 @@ async def _submit_once(jobs: Jobs, submission: Submission, request_id: str) -> J
             and _stands(job.record)
         ):
             return job
-    raise AssertionError
 
 
 def _stands(record: JobRecord) -> bool:
@@ -126,12 +134,15 @@ def _stands(record: JobRecord) -> bool:
     return record.ended_ms is None or now_ms() - record.ended_ms < _REQUEST_ID_MS
 
 
-async def _results(call: Call, job: Job, paging: ResultPaging) -> Document:
+async def _wait(job: Job, paging: ResultPaging) -> bool:
+    return await job.wait(min(paging.timeout_ms, _LONGEST_WAIT_MS) / 1000)
+
+
+async def _results(call: Call, record: JobRecord, paging: ResultPaging) -> Document:
     """A failed job is an HTTP error here: given 200 and `errors`, clients see an empty result."""
-    reply = {"jobReference": job_reference(job.record), "location": job.record.location}
-    if not await job.wait(min(paging.timeout_ms, _LONGEST_WAIT_MS) / 1000):
+    reply = {"jobReference": job_reference(record), "location": record.location}
+    if record.ended_ms is None:
         return {**reply, "jobComplete": False}
-    record = job.record
     record.check()
     reply.update(_totals(record))
     _, pin = paging.position

@@ -53,13 +53,13 @@ class ScriptOptions(Options, frozen=True):
 
 
 class QueryConfiguration(Target, frozen=True, kw_only=True):
-    # BigQuery itself ignores these outside legacy SQL, but for `priority`, which only delays.
     harmless = (
-        "allowLargeResults",
-        "flattenResults",
-        "maximumBillingTier",
-        "preserveNulls",
-        "priority",
+        # BigQuery itself ignores these outside legacy SQL.
+        *("allowLargeResults", "flattenResults", "maximumBillingTier", "preserveNulls"),
+        "priority",  # It only delays.
+        # Node's client leaves its own settings in.
+        *("types", "wrapIntegers", "parseJSON", "maxResults", "timeoutMs"),
+        *("autoPaginate", "maxApiCalls"),
     )
 
     query: str

@@ -22,7 +22,7 @@ from keyaki.root.api.options import Count, Document, Options, parse, refusal
 from keyaki.root.jobs.extract import Compression, Extract, ExtractFormat
 from keyaki.root.jobs.job import Submission, Work
 from keyaki.root.jobs.query import report_of
-from keyaki.root.jobs.record import RESULTS_DATASET, JobKind, JobRecord, Report
+from keyaki.root.jobs.record import JobKind, JobRecord, Report, job_key_behind
 from keyaki.root.statements import CopyRequest, WriteDisposition
 
 # Gives a load its uploaded files, and deletes them afterwards.
@@ -128,7 +128,7 @@ def _copy(call: Call, project: str, options: CopyConfiguration) -> Work:
     references = options.source_tables or ((options.source_table,) if options.source_table else ())
     if not references:
         raise KeyakiError("A copy needs sourceTables")
-    if any(reference.dataset_id == RESULTS_DATASET for reference in references):
+    if any(job_key_behind(reference.name(project)) for reference in references):
         raise KeyakiError("Copying a query's result is not supported: give the query a destination")
     runner = call.root.runner
     request = CopyRequest(

@@ -10,7 +10,7 @@ from keyaki.root.api.bigquery.schema import select_fields
 from keyaki.root.api.context import Call
 from keyaki.root.api.options import read_body, read_query_string
 from keyaki.root.api.replies import json_reply, present
-from keyaki.root.jobs.record import RESULTS_DATASET
+from keyaki.root.jobs.record import job_key_behind
 
 
 class DataPaging(RowPaging, frozen=True):
@@ -24,7 +24,7 @@ async def list_(call: Call) -> web.Response:
     rows = reading.rows
     if paging.selected_fields is not None:
         rows = dataclasses.replace(rows, fields=select_fields(rows.fields, paging.selected_fields))
-    page = await row_page(rows, paging, reading.pin, is_result=name.dataset == RESULTS_DATASET)
+    page = await row_page(rows, paging, reading.pin, is_result=bool(job_key_behind(name)))
     return json_reply({"kind": "bigquery#tableDataList", **page})
 
 

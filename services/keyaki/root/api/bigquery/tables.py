@@ -41,7 +41,6 @@ from keyaki.root.api.options import (
 )
 from keyaki.root.api.replies import int64, json_reply, present
 from keyaki.root.catalog.tables import visible_fields
-from keyaki.root.jobs.record import RESULTS_DATASET
 
 
 class View(Options, frozen=True):
@@ -139,8 +138,7 @@ async def delete(call: Call) -> web.Response:
 
 
 async def _summary(call: Call, name: TableName) -> TableSummary:
-    if name.dataset == RESULTS_DATASET:
-        record = await call.root.table_rows.job_behind(call.principal, name)
+    if record := await call.root.table_rows.job_behind(call.principal, name):
         result = call.root.results.unexpired(record)
         times = {"created_ms": record.created_ms, "modified_ms": record.ended_ms or 0}
         table = Table(name=name, fields=record.report.fields, expires_ms=result.expires_ms)
@@ -198,8 +196,6 @@ def _with_storage_of(table: Table, declared: Sequence[Field]) -> tuple[Field, ..
             raise KeyakiError(f"Provided Schema does not match Table {table.name}. {problem}")
         kept.append(replace(new, name=old.name, stored_as=old.stored_as))
     grown = replace(table, fields=tuple(kept))
-    if not table.fields:
-        return tuple(declared)
     for field in by_name.values():
         grown = grown.with_column(field)
     return grown.fields
