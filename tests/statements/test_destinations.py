@@ -35,6 +35,11 @@ def test_an_append_matches_columns_and_members_by_name(sql):
     assert found == [[7, "new", 1, 2, None], [7, "new", 3, 4, None]]
 
 
+def test_anonymous_columns_and_members_are_given_names(sql):
+    sql.job("SELECT [(1, 'a')]", destination=sql.id("t"))
+    assert sql("SELECT f0_[0]._field_2 FROM t") == [["a"]]
+
+
 def test_a_decorator_confines_the_write_to_one_partition(sql):
     rows = "SELECT DATE '2025-01-01' + i AS d, {} AS n FROM UNNEST({}) AS i"
     partitioning = TimePartitioning(field="d")

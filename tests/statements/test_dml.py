@@ -49,6 +49,13 @@ def test_update_and_delete_count_exactly_and_spare_null_conditions(sql, stock):
     assert stock() == {}
 
 
+def test_a_condition_guards_the_one_after_it(sql):
+    sql("CREATE TABLE t AS SELECT s FROM UNNEST(['1', '2', '3', 'x']) AS s")
+    assert sql.affected("UPDATE t SET s = '9' WHERE s != 'x' AND CAST(s AS INT64) = 1") == 1
+    assert sql.affected("DELETE t WHERE s != 'x' AND CAST(s AS INT64) = 2") == 1
+    assert sql("SELECT s FROM t ORDER BY s") == [["3"], ["9"], ["x"]]
+
+
 def test_an_update_moves_a_row_to_its_new_partition(sql, stock):
     sql("UPDATE stock SET day = '2025-02-01' WHERE id = 1")
     assert sql("SELECT id FROM stock WHERE day = '2025-02-01'") == [[1]]
@@ -141,6 +148,13 @@ def test_dml_respects_require_partition_filter(sql, stock):
     merge = "MERGE stock USING (SELECT 3 AS x) ON id = x {} WHEN MATCHED THEN UPDATE SET n = 0"
     sql.fails(merge.format(""), "filter")
     assert sql.affected(merge.format("AND day >= '2025-01-02'")) == 1
+    recent = "day >= DATE_SUB(DATE '2025-01-04', INTERVAL 1 DAY)"
+    assert (
+        sql.affected(
+            f"{merge.format(f'AND {recent}')} WHEN NOT MATCHED BY SOURCE AND {recent} THEN DELETE"
+        )
+        == 2
+    )
 
 
 def test_a_dry_run_changes_nothing(sql, stock):

@@ -65,7 +65,9 @@ def dataset_ddl(dataset: Dataset) -> str:
 def table_ddl(table: Table) -> str:
     options = _options(table_options(table))
     if table.view_sql is not None:
-        return f"CREATE VIEW {_path(table.name)}{options}\nAS {table.view_sql};"
+        names = ", ".join(_name(field.name) for field in table.fields)
+        listed = f"({names})" if any(field.stored_as for field in table.fields) else ""
+        return f"CREATE VIEW {_path(table.name)}{listed}{options}\nAS {table.view_sql};"
     columns = ",\n".join(f"  {_column(field)}" for field in visible_fields(table))
     text = f"CREATE TABLE {_path(table.name)}\n(\n{columns}\n)"
     if table.partitioning is not None:

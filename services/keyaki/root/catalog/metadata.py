@@ -1,12 +1,14 @@
 """What the views of INFORMATION_SCHEMA share: where their rows come from, and their form."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 from keyaki.core.catalog import Dataset, DatasetName, Routine, TableSummary
+from keyaki.core.concurrency import all_or_none
+from keyaki.core.errors import NotFound
 from keyaki.core.gateway_client import GatewayClient
 from keyaki.core.tables import Snapshot
 from keyaki.core.types import Type
@@ -19,7 +21,11 @@ from keyaki.sql.relations import Values
 
 Row = Mapping[str, Any]  # A column that it leaves out is NULL.
 
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_PARALLEL_FETCHES = 8
+
+_Name = TypeVar("_Name")
+_Found = TypeVar("_Found")
 
 
 @dataclass(frozen=True)
@@ -44,16 +50,15 @@ class Metadata:
         ]
 
     async def tables(self) -> list[TableSummary]:
-        lists = await asyncio.gather(*(self.gateway.tables(d.name) for d in await self.datasets()))
+        lists = await fetch_each(self.gateway.tables, [d.name for d in await self.datasets()])
         return [summary for summaries in lists for summary in summaries]
 
     async def snapshots(self) -> list[Snapshot]:
         names = [s.table.name for s in await self.tables() if s.table.view_sql is None]
-        return await asyncio.gather(*map(self.gateway.snapshot, names))
+        return await fetch_each(self.gateway.snapshot, names)
 
     async def routines(self) -> list[Routine]:
-        datasets = await self.datasets()
-        lists = await asyncio.gather(*(self.gateway.routines(d.name) for d in datasets))
+        lists = await fetch_each(self.gateway.routines, [d.name for d in await self.datasets()])
         return [routine for routines in lists for routine in routines]
 
     async def jobs(self) -> Sequence[JobSummary]:
@@ -78,8 +83,24 @@ class MetadataView:
         return TableSource(Values(columns, rows), columns)
 
 
+async def fetch_each(
+    fetch: Callable[[_Name], Awaitable[_Found]], names: Sequence[_Name]
+) -> list[_Found]:
+    """What the names of a listing name, except for whatever has been dropped since."""
+    room = asyncio.Semaphore(_PARALLEL_FETCHES)
+
+    async def one(name: _Name) -> _Found | None:
+        async with room:
+            try:
+                return await fetch(name)
+            except NotFound:
+                return None
+
+    return [found for found in await all_or_none(map(one, names)) if found is not None]
+
+
 def timestamp(milliseconds: int | None) -> datetime | None:
-    return None if milliseconds is None else EPOCH + timedelta(milliseconds=milliseconds)
+    return None if milliseconds is None else _EPOCH + timedelta(milliseconds=milliseconds)
 
 
 def yes_or_no(condition: bool) -> str:

@@ -17,7 +17,7 @@ from keyaki.plan import evaluate
 from keyaki.root.access import Principal
 from keyaki.root.catalog import information_schema
 from keyaki.root.catalog.jobs import JobLister
-from keyaki.root.catalog.metadata import Metadata
+from keyaki.root.catalog.metadata import Metadata, fetch_each
 from keyaki.root.catalog.names import Scope
 from keyaki.root.catalog.reads import Reads
 from keyaki.root.catalog.tables import table_source
@@ -28,6 +28,7 @@ from keyaki.sql.expressions import Column, Expr, Literal
 from keyaki.sql.relations import Project, Query
 
 MAX_OBJECTS = 1000
+MAX_WILDCARD_TABLES = 5000
 MAX_VIEW_DEPTH = 16
 MAX_VIEW_TEXT = 12 * 1024 * 1024
 
@@ -53,6 +54,7 @@ class StatementCatalog:
         self._snapshots: dict[tuple[TableName, int | None], Snapshot] = {}
         self._routines: dict[TableName, Routine] = {}
         self._open_views: list[TableName] = []
+        self._names_read = 0
         self._view_text = 0
         self._repeatable = True
 
@@ -173,17 +175,18 @@ class StatementCatalog:
         prefix = pattern.table.removesuffix("*")
         listed = self._wait(self._gateway.tables(DatasetName.of(pattern)))
         names = sorted(s.table.name for s in listed if s.table.name.table.startswith(prefix))
-        if not names:
+        if len(names) > MAX_WILDCARD_TABLES:
+            raise KeyakiError(
+                f"{pattern} matches more than {MAX_WILDCARD_TABLES} tables",
+                reason=Reason.RESOURCES_EXCEEDED,
+            )
+        snapshots = [
+            self._snapshots.setdefault((snapshot.table.name, None), snapshot)
+            for snapshot in self._wait(fetch_each(self._gateway.snapshot, names))
+        ]
+        if not snapshots:
             raise NotFound(f"{pattern} does not match any table")
-        self._check_room(len(names))
-        self._wait(self._take_snapshots(names))
-        return wildcard_source(prefix, [self._snapshots[name, None] for name in names])
-
-    async def _take_snapshots(self, names: Sequence[TableName]) -> None:
-        missing = [name for name in names if (name, None) not in self._snapshots]
-        snapshots = await asyncio.gather(*map(self._gateway.snapshot, missing))
-        for name, snapshot in zip(missing, snapshots, strict=True):
-            self._snapshots[name, None] = snapshot
+        return wildcard_source(prefix, snapshots)
 
     def _metadata(self, path: Sequence[str], as_of: Expr | None) -> TableSource:
         if as_of is not None:
@@ -203,16 +206,14 @@ class StatementCatalog:
         return int(moment.value.timestamp() * 1000)
 
     def _check_read(self, name: TableName) -> None:
-        self._check_room(1)
-        if not self._scope.is_temporary(name):
-            self._principal.check_read(name.project, name.dataset)
-
-    def _check_room(self, count: int) -> None:
-        if len(self._snapshots) + len(self._routines) + count > MAX_OBJECTS:
+        self._names_read += 1
+        if self._names_read > MAX_OBJECTS:
             raise KeyakiError(
                 f"A statement may refer to at most {MAX_OBJECTS} tables, views and functions",
                 reason=Reason.RESOURCES_EXCEEDED,
             )
+        if not self._scope.is_temporary(name):
+            self._principal.check_read(name.project, name.dataset)
 
     def _wait(self, call: Coroutine[Any, Any, _Result]) -> _Result:
         return asyncio.run_coroutine_threadsafe(call, self._loop).result()

@@ -1,7 +1,7 @@
 """UPDATE, DELETE and MERGE as relational trees. Nothing here runs anything.
 
 All three are a `Mutation`: clauses, of which the first that applies to a row acts on it. A row of
-the target is known by its shard's key and its place in that shard.
+the target is known by its shard's number and its place in that shard.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,7 +21,8 @@ from keyaki.plan.build import (
     null,
     passed,
 )
-from keyaki.plan.inspect import columns_of, conjuncts, has_subquery, is_volatile, may_fail
+from keyaki.plan.inspect import conjuncts, has_subquery, is_volatile, may_fail
+from keyaki.root.statements.reach import reach
 from keyaki.root.statements.trees import narrowed, project, union
 from keyaki.sql.expressions import FALSE, TRUE, Column, Expr, Literal
 from keyaki.sql.functions import coerce
@@ -51,19 +52,19 @@ class Mutation:
         """`default` gives the value of a column that an INSERT clause leaves out."""
         self._target = statement.target.relation
         self._scan = next(node for node in self._target.walk() if isinstance(node, Scan))
-        self._shard, self._row = Column.new("shard", STRING), Column.new("row", INT64)
+        self._shard, self._row = Column.new("shard", INT64), Column.new("row", INT64)
         self.snapshot = self._scan.snapshot
         self._source = None if isinstance(statement, Delete) else statement.source
         match statement:
             case Merge():
-                self._on, self.clauses = statement.on, statement.clauses
+                self._on, self._clauses = statement.on, statement.clauses
             case Update():
                 clause = MergeClause(Match.MATCHED, TRUE, Action.UPDATE, statement.assignments)
-                self._on, self.clauses = statement.where, (clause,)
+                self._on, self._clauses = statement.where, (clause,)
             case Delete():
                 self._on = statement.where
-                self.clauses = (MergeClause(Match.MATCHED, TRUE, Action.DELETE),)
-        self._values = {id(clause): self._new_values(clause, default) for clause in self.clauses}
+                self._clauses = (MergeClause(Match.MATCHED, TRUE, Action.DELETE),)
+        self._values = {clause: self._new_values(clause, default) for clause in self._clauses}
         # A column that no clause sets keeps its narrow NUMERIC type.
         self._types = tuple(
             old.type if all(v[i].type == old.type for v in self._values.values()) else field.type
@@ -71,7 +72,7 @@ class Mutation:
         )
 
     def has(self, action: Action) -> bool:
-        return any(clause.action is action for clause in self.clauses)
+        return any(clause.action is action for clause in self._clauses)
 
     @property
     def is_row_wise(self) -> bool:
@@ -85,7 +86,8 @@ class Mutation:
 
     def candidates(self) -> Relation:
         """All columns of the rows that might change: the most that has to be read again."""
-        return filtered(self._rows_in(self.snapshot.shards), [self._might_change(self.clauses)])
+        changing = [clause for clause in self._clauses if clause.action is not Action.INSERT]
+        return self._reached(self._rows_in(self.snapshot.shards), changing)
 
     def counts_by_shard(self) -> Relation:
         """For a row-wise mutation: each shard with rows to change, and how many."""
@@ -95,16 +97,16 @@ class Mutation:
 
     def rewritten(self, shards: Sequence[Shard]) -> Relation:
         """For a row-wise mutation: what becomes of these shards."""
-        (clause,) = self.clauses
-        rows = self._rows_in(shards)
+        (clause,) = self._clauses
+        rows, applies = self._rows_in(shards), _in_order(self._on)
         if clause.action is Action.DELETE:
-            spared = Filter(rows, call("$not", call("$is_true", self._on)))
+            spared = Filter(rows, call("$not", call("$is_true", applies)))
             return Project(spared, passed(self._scan.columns))
-        triples = zip(self._scan.columns, self._values[id(clause)], self._types, strict=True)
+        triples = zip(self._scan.columns, self._values[clause], self._types, strict=True)
         return project(
             rows,
             [
-                old if new == old else call("IF", self._on, coerce(new, type_), coerce(old, type_))
+                old if new == old else call("IF", applies, coerce(new, type_), coerce(old, type_))
                 for old, new, type_ in triples
             ],
         )
@@ -113,15 +115,16 @@ class Mutation:
         """A row for each thing to do: shard, place, action, and then the row's new columns."""
         target = self._located(self.snapshot)
         if self._source is None:
-            return self._act(Filter(target, self._on), [(TRUE, self.clauses[0])])
+            return self._act(Filter(target, self._on), [(TRUE, self._clauses[0])])
         if self._on == FALSE:
             return self._changes_without_matches(target, self._source)
-        target = filtered(target, [self._might_change(self.clauses, or_match=True)])
-        by_source, by_target = self._when(Match.NOT_MATCHED_BY_SOURCE), self._inserts
+        target = self._reached(target, self._clauses)
+        by_source = self._when(Match.NOT_MATCHED_BY_SOURCE)
+        by_target = self._when(Match.NOT_MATCHED_BY_TARGET)
         kind = _JOINS[bool(by_source), bool(by_target)]
         if kind is JoinKind.INNER:
             pairs = Filter(Join(kind, target, self._source), self._on)
-            return self._act(pairs, [(clause.condition, clause) for clause in self.clauses])
+            return self._act(pairs, [(clause.condition, clause) for clause in self._clauses])
         present = Column.new("present", BOOL)
         source = Project(self._source, (*passed(self._source.columns), (present, TRUE)))
         no_target, no_source = call("$is_null", self._row), call("$is_null", present)
@@ -130,8 +133,7 @@ class Mutation:
             Match.NOT_MATCHED_BY_TARGET: no_target,
             Match.NOT_MATCHED_BY_SOURCE: no_source,
         }
-        # IF, and not AND, so that a condition sees only the rows that it is about.
-        guarded = [(call("IF", applies[c.when], c.condition, FALSE), c) for c in self.clauses]
+        guarded = [(all_of([applies[c.when], c.condition]), c) for c in self._clauses]
         return self._act(Join(kind, target, source, self._on), guarded)
 
     def merged(self, shards: Sequence[Shard], changes: Snapshot) -> Relation:
@@ -146,27 +148,23 @@ class Mutation:
         new = project(kept, brought.columns[3:])
         return union([project(spared, old), new]) if shards else new
 
-    @property
-    def _inserts(self) -> list[MergeClause]:
-        return self._when(Match.NOT_MATCHED_BY_TARGET)
-
     def _when(self, match: Match) -> list[MergeClause]:
-        return [clause for clause in self.clauses if clause.when is match]
+        return [clause for clause in self._clauses if clause.when is match]
 
     def _changes_without_matches(self, target: Relation, source: Relation) -> Relation:
         """ON FALSE replaces a slice of a table, and needs no join."""
         branches = []
         if by_source := self._when(Match.NOT_MATCHED_BY_SOURCE):
-            target = filtered(target, [self._might_change(by_source)])
+            target = self._reached(target, by_source)
             branches.append(self._act(target, [(c.condition, c) for c in by_source]))
-        if self._inserts:
-            unplaced = ((self._shard, null(STRING)), (self._row, null(INT64)))
+        if by_target := self._when(Match.NOT_MATCHED_BY_TARGET):
+            unplaced = ((self._shard, null(INT64)), (self._row, null(INT64)))
             rows = Project(source, (*passed(source.columns), *unplaced))
-            placeless = self._act(rows, [(c.condition, c) for c in self._inserts])
-            branches.append(placeless)
+            branches.append(self._act(rows, [(c.condition, c) for c in by_target]))
         return union(branches) if branches else self._act(Filter(target, FALSE), [])
 
     def _act(self, rows: Relation, guarded: Sequence[tuple[Expr, MergeClause]]) -> Relation:
+        """The changes that the first clause whose guard holds makes of each row."""
         choice = Column.new("clause", INT64)
 
         def chosen(values: Sequence[Expr], otherwise: Expr) -> Expr:
@@ -176,43 +174,25 @@ class Mutation:
             return call("$case", *(part for case in cases for part in case), otherwise)
 
         if len(guarded) == 1:
-            rows = filtered(rows, [guarded[0][0]])
+            rows = filtered(rows, [_in_order(guarded[0][0])])
         elif guarded:
-            cases = (part for i, (guard, _) in enumerate(guarded) for part in (guard, integer(i)))
+            cases = (
+                part
+                for i, (guard, _) in enumerate(guarded)
+                for part in (_in_order(guard), integer(i))
+            )
             numbered = (*passed(rows.columns), (choice, call("$case", *cases, null(INT64))))
             rows = Filter(Project(rows, numbered), call("$not", call("$is_null", choice)))
         clauses = [clause for _, clause in guarded]
         action = chosen([_text(clause.action) for clause in clauses], null(STRING))
         values = (
-            chosen([coerce(self._values[id(c)][i], type_) for c in clauses], null(type_))
+            chosen([coerce(self._values[c][i], type_) for c in clauses], null(type_))
             for i, type_ in enumerate(self._types)
         )
         return project(rows, [self._shard, self._row, action, *values])
 
-    def _might_change(self, clauses: Sequence[MergeClause], *, or_match: bool = False) -> Expr:
-        """A condition on the target alone that all rows to be changed meet, by which it is pruned.
-
-        With `or_match`, so do the rows whose match keeps a row of the source from being inserted.
-        """
-        conditions = []
-        for clause in clauses:
-            if clause.when is Match.NOT_MATCHED_BY_SOURCE:
-                conditions.append(self._about_target(clause.condition, self._on == FALSE))
-            elif clause.when is Match.MATCHED:
-                on = self._about_target(self._on, True)
-                conditions.append(all_of([on, self._about_target(clause.condition, False)]))
-            elif or_match:
-                conditions.append(self._about_target(self._on, True))
-        return TRUE if TRUE in conditions else any_of(dict.fromkeys(conditions))
-
-    def _about_target(self, condition: Expr, sees_every_row: bool) -> Expr:
-        own, parts = set(self._target.columns), conjuncts(condition)
-        kept = [
-            p for p in parts if columns_of(p) <= own and not (is_volatile(p) or has_subquery(p))
-        ]
-        if sees_every_row and len(kept) == len(parts):
-            return all_of(kept)
-        return all_of(part for part in kept if not may_fail(part))
+    def _reached(self, rows: Relation, clauses: Sequence[MergeClause]) -> Relation:
+        return filtered(rows, [reach(self._target.columns, self._on, clauses)])
 
     def _new_values(self, clause: MergeClause, default: Callable[[Field], Expr]) -> list[Expr]:
         assigned = dict(clause.assignments)
@@ -255,6 +235,15 @@ def tally(changes: Snapshot) -> Relation:
         (fresh(count), aggregate_call("SUM", count)),
     )
     return Aggregate(by_row, ((fresh(key), key), (fresh(first), first)), totals)
+
+
+def _in_order(condition: Expr) -> Expr:
+    """Outside a filter AND evaluates all its operands, so one could not guard the next."""
+    *guards, last = conjuncts(condition) or [TRUE]
+    if not guards or not may_fail(condition):
+        return condition
+    fails = (call("$not", call("$is_true", guard)) for guard in guards)
+    return call("$case", *(part for failed in fails for part in (failed, FALSE)), last)
 
 
 def _text(action: Action) -> Literal:

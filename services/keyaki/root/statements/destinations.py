@@ -20,7 +20,12 @@ async def write_to(
 ) -> int:
     """`fields` name the relation's columns. Gives the number of rows written."""
     commit = await plan_commit(session.gateway, destination, fields)
-    given = {field.name.lower(): c for field, c in zip(fields, rows.columns, strict=True)}
+    given = {
+        field.name.lower(): column
+        if column.type.logical() == field.type
+        else coerce(column, field.type)
+        for field, column in zip(fields, rows.columns, strict=True)
+    }
     default = session.catalog().field_default
 
     def arranged() -> Relation:

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from keyaki.core.errors import QueryError, Unavailable
 from keyaki.core.gateway import Commit
+from keyaki.core.stages import shard_number
 from keyaki.core.store import TEMPORARY
 from keyaki.core.tables import Field, Shard, Snapshot, Table, WriteTarget
 from keyaki.plan import Plan
@@ -79,12 +80,12 @@ async def mutate(
 async def _rewrite_in_place(session: Session, mutation: Mutation, search: Plan) -> _Edit:
     """Finds the shards by the columns of the condition alone, and then rewrites them."""
     changed = dict(await _rows(session, search))
-    affected = [shard for shard in mutation.snapshot.shards if shard.key in changed]
+    affected, partly_changed = _affected(mutation.snapshot, changed)
     total = sum(changed.values())
     if mutation.has(Action.UPDATE):
         counts, reread = DmlCounts(updated=total), affected
     else:
-        counts, reread = DmlCounts(deleted=total), _partly_changed(affected, changed)
+        counts, reread = DmlCounts(deleted=total), partly_changed
     added = await _write(session, mutation, mutation.rewritten(reread)) if reread else ()
     return _Edit(counts, added, affected)
 
@@ -108,8 +109,7 @@ async def _rewrite_from_changes(session: Session, mutation: Mutation, search: Pl
             return _Edit(DmlCounts())
         changes = Snapshot(Table(name=table.name, fields=fields), 0, shards, tuple(search.types))
         counts, changed = await _count(session, mutation, changes)
-        affected = [shard for shard in mutation.snapshot.shards if shard.key in changed]
-        reread = _partly_changed(affected, changed)
+        affected, reread = _affected(mutation.snapshot, changed)
         if not (reread or counts.inserted or counts.updated):
             return _Edit(counts, (), affected)
         added = await _write(session, mutation, mutation.merged(reread, changes))
@@ -121,9 +121,9 @@ async def _rewrite_from_changes(session: Session, mutation: Mutation, search: Pl
 
 async def _count(
     session: Session, mutation: Mutation, changes: Snapshot
-) -> tuple[DmlCounts, Mapping[str, int]]:
+) -> tuple[DmlCounts, Mapping[int, int]]:
     by_action: Counter[str] = Counter()
-    by_shard: Counter[str] = Counter()
+    by_shard: Counter[int] = Counter()
     for shard, action, rows, named in await _rows(session, await session.prepare(tally(changes))):
         if action == Action.INSERT:
             by_action[action] += named
@@ -145,8 +145,14 @@ async def _write(session: Session, mutation: Mutation, rows: Relation) -> tuple[
     return await session.write(await session.prepare(rows), mutation.snapshot.table.write_target())
 
 
-def _partly_changed(shards: Sequence[Shard], changed: Mapping[str, int]) -> list[Shard]:
-    return [shard for shard in shards if changed[shard.key] < shard.rows]
+def _affected(snapshot: Snapshot, changed: Mapping[int, int]) -> tuple[list[Shard], list[Shard]]:
+    """The shards with changed rows, and those among them that also have other rows."""
+    shards = {shard_number(shard.key): shard for shard in snapshot.shards}
+    assert len(shards) == len(snapshot.shards), "Two shards have the same 64-bit number"
+    partly_changed = [
+        shards[number] for number, rows in changed.items() if rows < shards[number].rows
+    ]
+    return [shards[number] for number in changed], partly_changed
 
 
 async def _commit(session: Session, kind: str, snapshot: Snapshot, edit: _Edit) -> Outcome:

@@ -1,11 +1,13 @@
 """SELECT and EXPLAIN."""
 
 import pyarrow as pa
+from msgspec.structs import replace
 
 from keyaki.core.errors import QueryError
 from keyaki.core.tables import Field
 from keyaki.core.types import Kind
 from keyaki.root.engine import Rows, describe
+from keyaki.root.results.json import member_names
 from keyaki.root.statements.destinations import write_to
 from keyaki.root.statements.requests import Outcome
 from keyaki.root.statements.session import Bound, Session
@@ -26,7 +28,12 @@ def storable_fields(query: Query) -> tuple[Field, ...]:
             "Duplicate column names in the result are not supported. "
             f"Found duplicate(s): {', '.join(sorted(repeated))}"
         )
-    return result_fields(query)
+    return tuple(map(_with_named_members, result_fields(query)))
+
+
+def _with_named_members(field: Field) -> Field:
+    pairs = zip(field.fields, member_names([f.name for f in field.fields]), strict=True)
+    return replace(field, fields=tuple(_with_named_members(replace(f, name=n)) for f, n in pairs))
 
 
 async def select(session: Session, query: Query, bound: Bound) -> Outcome:
