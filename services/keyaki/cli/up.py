@@ -56,7 +56,7 @@ def up(data: str, port: int, leaves: int, slots: int | None, leaf_memory: Size) 
     }
     if sys.stderr.isatty():
         settings["KEYAKI_LOG_LEVEL"] = os.environ.get("KEYAKI_LOG_LEVEL", "warning")
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
 
     with suppress(KeyboardInterrupt), Supervisor(port, leaves, settings) as cluster:

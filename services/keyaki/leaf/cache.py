@@ -45,7 +45,6 @@ class Cache:
         self._address = address
         self._files: OrderedDict[Variant, CachedFile] = OrderedDict()  # Least recently used first.
         self._names = count()  # Never reused, as DuckDB remembers footers by path.
-        self._readers = 0
         self._unpinned = asyncio.Event()
         _BYTES.set_function(lambda: self.used)
 
@@ -53,26 +52,21 @@ class Cache:
     async def pinned(
         self, needs: Mapping[Variant, Need]
     ) -> AsyncIterator[dict[Variant, CachedFile]]:
-        """Files with room for `needs`, for the caller to fill. What it made of them is to be
-        trusted only if the block ends without an error.
+        """Files with room for `needs`, for the caller to fill and read.
 
-        A task gets all its room at once, so tasks cannot deadlock holding half each.
+        Damage is raised as the block ends, so what was read counts only after that. A task gets all
+        its room at once, so tasks cannot deadlock holding half each.
         """
         self._drop_damaged(needs)
         while not self._make_room(needs):
-            if not self._readers:
-                raise Overflow(
-                    f"the columns that one task scans do not fit in the leaf's cache of "
-                    f"{self.size >> 20} MB (KEYAKI_CACHE_SIZE)"
-                )
             self._unpinned.clear()
             await self._unpinned.wait()
         files = {variant: self._pin(variant, need) for variant, need in needs.items()}
-        self._readers += 1
         try:
             yield files
         except OSError as error:
-            self._drop_unused()
+            for variant, _ in self._unused():
+                self._drop(variant)
             message = f"The shard cache at {self._address} failed: {error.strerror}"
             raise Unavailable(message, culprit=self._address) from None
         except KeyakiError:
@@ -83,7 +77,6 @@ class Cache:
         finally:
             for file in files.values():
                 file.pins -= 1
-            self._readers -= 1
             self._unpinned.set()
 
     def _check(self, files: Mapping[Variant, CachedFile]) -> None:
@@ -97,33 +90,31 @@ class Cache:
                 _DAMAGED.inc()
                 self._drop(variant)
 
-    def _drop_unused(self) -> None:
-        for variant in [variant for variant, file in self._files.items() if not file.pins]:
-            self._drop(variant)
+    def _unused(self) -> list[tuple[Variant, CachedFile]]:
+        return [(variant, file) for variant, file in self._files.items() if not file.pins]
 
     def _make_room(self, needs: Mapping[Variant, Need]) -> bool:
+        # The needed files go last, but may have to: they can hold many columns that are not needed.
         for variant in needs.keys() & self._files.keys():
             self._files.move_to_end(variant)
-        growth = sum(self._growth(variant, need) for variant, need in needs.items())
-        while self.used + growth > self.size:
-            victim = next((v for v, file in self._files.items() if not file.pins), None)
-            if victim is None:
-                return False
-            # Last to go are the needed files, which may hold many columns that are not needed.
-            need = needs.get(victim)
-            growth -= self._growth(victim, need) if need else 0
-            self._drop(victim)
-            growth += self._growth(victim, need) if need else 0
-        return True
-
-    def _growth(self, variant: Variant, need: Need) -> int:
-        file = self._files.get(variant)
-        columns = need.columns - file.reserved if file else need.columns
-        size = sum(length for _, length in need.footer.extents(columns)) if columns else 0
-        return size if file else size + len(need.footer.encoded) + _FILE_OVERHEAD
+        growth = sum(_growth(self._files.get(variant), need) for variant, need in needs.items())
+        if self.used + growth <= self.size:
+            return True
+        if sum(_growth(None, need) for need in needs.values()) > self.size:
+            raise Overflow(
+                "the columns that one task scans do not fit in the leaf's cache of "
+                f"{self.size >> 20} MB (KEYAKI_CACHE_SIZE)"
+            )
+        for variant, file in self._unused():
+            if need := needs.get(variant):
+                growth += _growth(None, need) - _growth(file, need)
+            self._drop(variant)
+            if self.used + growth <= self.size:
+                return True
+        return False
 
     def _pin(self, variant: Variant, need: Need) -> CachedFile:
-        growth = self._growth(variant, need)
+        growth = _growth(self._files.get(variant), need)
         if variant not in self._files:
             self._files[variant] = CachedFile(self._folder / f"{next(self._names)}.parquet")
         file = self._files[variant]
@@ -137,6 +128,12 @@ class Cache:
         file = self._files.pop(variant)
         self.used -= file.size
         file.delete()
+
+
+def _growth(file: CachedFile | None, need: Need) -> int:
+    columns = need.columns - file.reserved if file else need.columns
+    size = sum(length for _, length in need.footer.extents(columns)) if columns else 0
+    return size if file else size + len(need.footer.encoded) + _FILE_OVERHEAD
 
 
 @contextmanager

@@ -41,7 +41,9 @@ _NOISE = re.compile(
     re.DOTALL,
 )
 _STARVED = re.compile(
-    r"(?!Invalid Input|Conversion).*bad[ _]alloc|Invalid Input Error: Python .* UDF: \w*MemoryError"
+    r"(?!Invalid Input|Conversion)"  # These quote the user's values, which may say anything.
+    r".*(bad[ _]alloc|Cannot allocate memory|failed to map segment|can't start new thread)"
+    r"|Invalid Input Error: Python .* UDF: \w*MemoryError"
 )
 _UNKNOWN_ZONE = re.compile(r"Unknown TimeZone '(.*)'")
 _UNREADABLE_SHARD = re.compile(r"TProtocolException|ZSTD Decompression|magic bytes|Parquet file")

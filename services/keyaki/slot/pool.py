@@ -16,7 +16,6 @@ from prometheus_client import Counter
 
 from keyaki.core.concurrency import Background, FairQueue, all_or_none
 from keyaki.core.errors import Overflow, Unavailable
-from keyaki.core.stages import Write
 from keyaki.slot.blocks import Block, Rows
 from keyaki.slot.budget import Budget
 from keyaki.slot.orders import Done, Failed, Order, SlotConfig
@@ -106,7 +105,7 @@ class SlotPool:
         order = msgspec.structs.replace(
             order, relations=relations, blocks=len(numbers), granted=_FIRST_GRANT
         )
-        fits_spare = not heavy and not isinstance(order.output, Write)
+        fits_spare = not heavy
         if heavy:
             self._want_spare()
         while True:

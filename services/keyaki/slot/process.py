@@ -70,11 +70,13 @@ class SlotProcess:
         """If this raises, the slot may still be `busy`, and must be interrupted."""
         descriptors = [block.fileno() for block in blocks]
         self.busy = True
-        with suppress(ConnectionError):  # Its exit is reported below.
+        try:
             for i in range(0, len(descriptors), orders.DESCRIPTORS_AT_ONCE):
                 batch = descriptors[i : i + orders.DESCRIPTORS_AT_ONCE]
                 socket.send_fds(self._descriptors, [b"."], batch)
             self._send(order)
+        except OSError:
+            self.kill()  # If it is not dead already. Its exit is reported below.
         while isinstance(reply := await self._next_reply(), Grow):
             blocks[0].resize(reply.size)
             self._send(Grant())

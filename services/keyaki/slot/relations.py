@@ -50,11 +50,8 @@ def _value_sql(column: ScanColumn, local: LocalScan) -> str:
     if column.physical == ROW_NUMBER:
         return "file_row_number"
     if column.physical == SHARD_KEY:
-        keys = ", ".join(
-            str(shard_number(s.key)) if column.type.kind is Kind.INT64 else quote_text(s.key)
-            for s in local.scan.shards
-        )
-        return f"[{keys}][CAST(file_index AS BIGINT) + 1]"
+        numbers = [shard_number(shard.key) for shard in local.scan.shards]
+        return f"{numbers}[CAST(file_index AS BIGINT) + 1]"
     return quote_name(column.alias)
 
 
