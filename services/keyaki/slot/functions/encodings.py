@@ -75,7 +75,7 @@ def sha512(value: bytes) -> bytes:
 
 @batched
 def farm_fingerprint(value: bytes) -> int:
-    import farmhash
+    import farmhash  # type: ignore[import-untyped, unused-ignore]
 
     unsigned: int = farmhash.Fingerprint64(value)
     return unsigned - (unsigned >> 63 << 64)

@@ -1,4 +1,4 @@
-"""NUMERIC arithmetic whose steps need more than 38 digits, series, and exact statistics."""
+"""Arithmetic whose steps need more than 38 digits, series, vectors, and the bits of BYTES."""
 
 import math
 import re
@@ -7,6 +7,7 @@ from decimal import ROUND_DOWN, ROUND_HALF_EVEN, ROUND_HALF_UP, Context, Decimal
 from keyaki.slot.functions.batches import batched
 
 _EXACT = Context(prec=100, rounding=ROUND_HALF_UP, Emax=9999, Emin=-9999)
+_UNTRAPPED = Context(prec=100, Emax=9999, Emin=-9999, traps=[])  # Overflow gives Infinity.
 _NANO = Decimal("1e-9")
 _MAX_GENERATED = 10_000_000
 _LOOSE_NUMBER = re.compile(
@@ -66,7 +67,7 @@ def numeric_power(base: Decimal, exponent: Decimal) -> Decimal:
         raise ValueError("Negative NUMERIC value cannot be raised to a fractional power")
     if not exponent:
         return as_numeric(Decimal(1))
-    with localcontext(_EXACT, traps=[]):
+    with localcontext(_UNTRAPPED):
         return as_numeric((_divisor(base) if exponent < 0 else base) ** exponent)
 
 
@@ -74,7 +75,7 @@ def numeric_power(base: Decimal, exponent: Decimal) -> Decimal:
 def numeric_function(name: str, value: Decimal) -> Decimal:
     if (name == "SQRT" and value < 0) or (name in ("LN", "LOG10") and value <= 0):
         raise ValueError(f"{name} is undefined for {value.normalize(_EXACT):f}")
-    with localcontext(_EXACT, traps=[]):
+    with localcontext(_UNTRAPPED):
         if name == "CBRT":
             return as_numeric((abs(value) ** (Decimal(1) / 3)).copy_sign(value))
         return as_numeric(getattr(value, name.lower())())
@@ -116,12 +117,9 @@ def float_series(start: float, end: float, step: float) -> list[float]:
     if start == end and step:
         return [start]
     length = _series_length(Decimal(start), Decimal(end), Decimal(step))
-    series, value = [], start
-    # BigQuery adds the step again and again, so rounding may let one more element in.
-    while len(series) <= length and (value <= end if step > 0 else value >= end):
-        series.append(value)
-        value += step
-    return series
+    # Rounding may let one more element in, or push the last one out.
+    series = (start + i * step for i in range(length + 1))
+    return [value for value in series if (value <= end if step > 0 else value >= end)]
 
 
 @batched
@@ -174,7 +172,7 @@ def bit_count(value: bytes) -> int:
 @batched
 def shift_left(value: bytes, bits: int) -> bytes:
     shifted = int.from_bytes(value) << _shift(value, bits)
-    return (shifted % 256 ** len(value)).to_bytes(len(value))
+    return (shifted % (1 << 8 * len(value))).to_bytes(len(value))
 
 
 @batched

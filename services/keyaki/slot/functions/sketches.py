@@ -104,8 +104,8 @@ def estimate(data: bytes | None) -> int:
     # Ertl's estimator, which needs no table of corrections (arXiv:1702.01284).
     empty = 1 - used / buckets
     sigma = empty + sum(empty ** (2**k) * 2 ** (k - 1) for k in range(1, 40))
-    harmonic = float(np.exp2(-(sketch.tokens & 63)).sum()) + buckets * sigma
-    return round(buckets * buckets / (2 * math.log(2)) / harmonic)
+    harmonic = np.exp2(-(sketch.tokens & 63)).sum() + buckets * sigma
+    return round(buckets * buckets / (2 * math.log(2)) / float(harmonic))
 
 
 @batched

@@ -230,9 +230,10 @@ def _civil(fields: dict[str, str]) -> datetime:
 @batched
 def parse_time(pattern: str, text: str, kind: str, zone: str) -> int:
     reader, names = _reader(pattern, kind)
-    found, fields = reader.fullmatch(text), {}
+    found = reader.fullmatch(text)
     if found is None:
         raise ValueError(f'Failed to parse input string "{text}" with the format "{pattern}"')
+    fields: dict[str, str] = {}
     for name, value in zip(names, found.groups(), strict=True):
         fields.pop(name, None)
         fields[name] = value

@@ -142,7 +142,7 @@ def _reader(model: str, kind: str) -> tuple[re.Pattern[str], dict[str, str]]:
 
 def _year(digits: str, element: str, this_year: int) -> int:
     """Digits that the text lacks are this year's. RR takes the nearer century."""
-    value, scale = int(digits.replace(",", "")), 10 ** len(element.replace(",", ""))
+    value, scale = int(digits.replace(",", "")), int(10 ** len(element.replace(",", "")))
     year = this_year - this_year % scale + value
     if element == "RR":
         return year + 100 * ((this_year % 100 >= 50) - (value >= 50))

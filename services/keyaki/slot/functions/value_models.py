@@ -110,9 +110,15 @@ def _codec(model: str) -> tuple[Callable[[bytes], str], Callable[[str], bytes]]:
 
 @batched
 def cast_bytes_to_text(value: bytes, model: str) -> str:
-    return _codec(model)[0](value)
+    try:
+        return _codec(model)[0](value)
+    except UnicodeError:
+        raise ValueError(f"The bytes are not valid {model.upper()}") from None
 
 
 @batched
 def cast_text_to_bytes(text: str, model: str) -> bytes:
-    return _codec(model)[1](text)
+    try:
+        return _codec(model)[1](text)
+    except UnicodeError:
+        raise ValueError(f"The text is not valid {model.upper()}") from None

@@ -7,11 +7,12 @@ from keyaki.core.errors import QueryError
 from keyaki.core.types import BYTES, FLOAT64, INT64, NUMERIC, STRING, Kind, Type
 from keyaki.sql.expressions import AggregateCall, Call, Column, Expr, Keyword, Literal, SortKey
 from keyaki.sql.functions.aggregation import define_aggregate, native, part
-from keyaki.sql.functions.arithmetic import digits, finite, whole_digits
+from keyaki.sql.functions.arithmetic import digits, finite, numeric_quotient, whole_digits
 from keyaki.sql.functions.arrays import make_struct
 from keyaki.sql.functions.calls import define, resolve
+from keyaki.sql.functions.coercion import INT64_AS_NUMERIC
 from keyaki.sql.functions.comparisons import UNORDERED
-from keyaki.sql.functions.templates import fail, python, unless, word
+from keyaki.sql.functions.templates import fail, nested, python, unless, word
 
 # A sum gets this many more digits than its terms, which is room for a trillion rows.
 _SUM_DIGITS = 12
@@ -62,6 +63,21 @@ def _numeric_average(call: AggregateCall) -> Expr:
         totals = part(call, "$large_total"), part(call, "$small_total")
         return Call(NUMERIC, "$long_average", (*totals, _count(call)))
     return resolve("$div", [part(call, "$total"), _count(call)])
+
+
+def _define_total(name: str, term: str, result: Type) -> None:
+    terms = f"list_transform(#0, lambda _item: {nested(term, '_item')})"
+    define_aggregate(
+        f"{name} -> ANY",
+        f"CAST({native('sum', term)} AS #type)",
+        merge="$total",
+        of_list=f"CAST(list_sum({terms}) AS #type)",
+        result=lambda _: result,
+    )
+
+
+def _long_mean(count: str) -> str:
+    return python("numeric_mean", "CAST(#0 AS VARCHAR)", "#1", count)
 
 
 def _float_sum(call: AggregateCall) -> Expr:
@@ -189,36 +205,18 @@ define(
 
 # A sum can overflow on the way to a result in range. So FLOAT64 is also summed at a scale where it
 # cannot, and the whole parts of large NUMERICs, which have no digits to spare, are summed apart.
-for _name, _term, _result in [
-    ("$scaled_total(FLOAT64)", f"#0 / {_TWO_TO_64}", FLOAT64),
-    ("$large_total(NUMERIC)", f"CASE WHEN {_LARGE} THEN trunc(#0) END", types.numeric(38, 0)),
-    ("$small_total(NUMERIC)", f"CASE WHEN {_LARGE} THEN #0 - trunc(#0) ELSE #0 END", NUMERIC),
-]:
-    _each = f"list_transform(#0, lambda _item: {_term.replace('#0', '_item')})"
-    define_aggregate(
-        f"{_name} -> ANY",
-        f"CAST({native('sum', _term)} AS #type)",
-        merge="$total",
-        of_list=f"CAST(list_sum({_each}) AS #type)",
-        result=lambda _, result=_result: result,  # type: ignore[misc]
-    )
+_define_total("$scaled_total(FLOAT64)", f"#0 / {_TWO_TO_64}", FLOAT64)
+_define_total("$large_total(NUMERIC)", f"if({_LARGE}, trunc(#0), NULL)", types.numeric(38, 0))
+_define_total("$small_total(NUMERIC)", f"if({_LARGE}, #0 - trunc(#0), #0)", NUMERIC)
 define(
     "$float_sum(FLOAT64, FLOAT64, INT64) -> FLOAT64",
     f"(CASE WHEN isfinite(#0) THEN #0 / #2 ELSE {finite(f'#1 / #2 * {_TWO_TO_64}', '#1')} END)",
 )
-define(
-    "$long_sum(NUMERIC, NUMERIC) -> NUMERIC",
-    "(CASE WHEN #0 IS NULL THEN #1 ELSE "
-    + python("numeric_mean", "CAST(#0 AS VARCHAR)", "#1", "1")
-    + " END)",
-)
+define("$long_sum(NUMERIC, NUMERIC) -> NUMERIC", f"if(#0 IS NULL, #1, {_long_mean('1')})")
+_SHORT_MEAN = numeric_quotient("#1", NUMERIC, "#2", INT64_AS_NUMERIC)
 define(
     "$long_average(NUMERIC, NUMERIC, INT64) -> NUMERIC",
-    "(CASE WHEN #0 IS NULL AND abs(#1) < 10000000000000000000 THEN "
-    "CAST(CAST((2 * CAST(#1 * 1000000000 AS HUGEINT) + sign(#1) * #2) // (2 * #2) AS DECIMAL(38,0))"
-    " * 0.000000001 AS #type) ELSE "
-    + python("numeric_mean", "CAST(coalesce(#0, 0) AS VARCHAR)", "#1", "#2")
-    + " END)",
+    f"if(#0 IS NULL, {_SHORT_MEAN}, {_long_mean('#2')})",
 )
 
 define_aggregate("MIN(T) -> T", recipe=_minimum, result=_ordered_type)

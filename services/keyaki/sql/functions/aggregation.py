@@ -215,7 +215,7 @@ class Phases:
             AggregateCall(
                 partial.type,
                 _aggregation_of(partial).merge or "",
-                (column, *(arg for arg in partial.args[1:] if _is_setting(partial))),
+                (column, *(arg for arg in partial.args[1:] if _merge_takes_settings(partial))),
                 safe=partial.safe,
             )
             for partial, column in zip(self.partials, columns, strict=True)
@@ -230,7 +230,7 @@ class Phases:
         return substitute(self.result)
 
 
-def _is_setting(partial: AggregateCall) -> bool:
+def _merge_takes_settings(partial: AggregateCall) -> bool:
     """Whether the arguments after a part's first are constants that its merge takes too."""
     merges = AGGREGATIONS[_aggregation_of(partial).merge or ""]
     return len(merges[0].signature.parameters) > 1

@@ -68,19 +68,22 @@ def _numeric_product(call: Call) -> str:
     return f"(CASE WHEN {small} THEN {native} ELSE {long_hand} END)"
 
 
-def _numeric_quotient(call: Call) -> str:
+def numeric_quotient(dividend: str, left: Type, divisor: str, right: Type) -> str:
     """Rounds half away from zero, in 128-bit integers where the operands leave room."""
-    left, right = (arg.type for arg in call.args)
     room = _MAX_DIGITS - 1 - MAX_SCALE - max(left.scale, right.scale)
-    dividend = f"{_unscaled('#0', left)} * {10 ** (MAX_SCALE + right.scale - left.scale)}"
+    scaled = f"{_unscaled(dividend, left)} * {10 ** (MAX_SCALE + right.scale - left.scale)}"
     rounded = "(2 * _dividend + sign(_dividend) * abs(_divisor)) // (2 * _divisor)"
-    quotient = let(rounded, _dividend=dividend, _divisor=_unscaled("#1", right))
+    quotient = let(rounded, _dividend=scaled, _divisor=_unscaled(divisor, right))
     form = f"CAST(CAST({quotient} AS DECIMAL(38,0)) * 0.000000001 AS #type)"
-    if max(whole_digits(left), whole_digits(right)) > room:
-        fits = f"abs(#0) < {10**room} AND abs(#1) < {10**room}"
-        slow = python("numeric_divide", "CAST(#0 AS VARCHAR)", "#1")
-        form = f"CASE WHEN {fits} THEN {form} ELSE {slow} END"
-    return _divisor_checked(call, form)
+    if max(whole_digits(left), whole_digits(right)) <= room:
+        return form
+    slow = python("numeric_divide", f"CAST({dividend} AS VARCHAR)", divisor)
+    return f"if(abs({dividend}) < {10**room} AND abs({divisor}) < {10**room}, {form}, {slow})"
+
+
+def _numeric_quotient(call: Call) -> str:
+    left, right = (arg.type for arg in call.args)
+    return _divisor_checked(call, numeric_quotient("#0", left, "#1", right))
 
 
 def _unscaled(value: str, type_: Type) -> str:

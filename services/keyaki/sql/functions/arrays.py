@@ -12,7 +12,8 @@ from keyaki.sql.functions.coercion import coerce, find_supertype
 from keyaki.sql.functions.comparisons import UNORDERED, refusing
 from keyaki.sql.functions.templates import constant, fail, let, placeholders, python, unless, word
 
-MAX_GENERATED = 10_000_000
+_MAX_GENERATED = 10_000_000
+_ZERO_STEP = fail("Sequence step cannot be 0")
 
 
 def make_array(items: Sequence[Expr], element: Type | None = None) -> Expr:
@@ -68,13 +69,13 @@ def _joined(call: Call) -> str:
 
 def _series(steps: str, element: str) -> str:
     """An array of `element` for `_step` from 0 to `steps`; `#2` is the size of a step."""
-    too_long = fail(f"Cannot generate an array with more than {MAX_GENERATED} elements")
+    too_long = fail(f"Cannot generate an array with more than {_MAX_GENERATED} elements")
     each = (
         f"list_transform(range(CAST(greatest(_steps, -1) + 1 AS BIGINT)), lambda _step: {element})"
     )
-    bounded = f"CASE WHEN _steps >= {MAX_GENERATED} THEN {too_long} WHEN _steps IS NOT NULL "
+    bounded = f"CASE WHEN _steps >= {_MAX_GENERATED} THEN {too_long} WHEN _steps IS NOT NULL "
     bounded += f"THEN {each} END"
-    return unless("#2 = 0", fail("Sequence step cannot be 0"), let(bounded, _steps=steps))
+    return unless("#2 = 0", _ZERO_STEP, let(bounded, _steps=steps))
 
 
 def _steps(distance: str, step: str) -> str:
@@ -87,10 +88,13 @@ def _steps(distance: str, step: str) -> str:
 def _dates(call: Call) -> str:
     part = word(call.args[3])
     if part in MONTHS:
-        step = f"CAST(#2 AS HUGEINT) * {MONTHS[part]}"
-        steps = _steps("date_diff('month', #0, #1)", step)
-        dates = _series(steps, f"CAST(#0 + to_months(CAST(_step * {step} AS INTEGER)) AS DATE)")
-        return f"list_filter({dates}, lambda _day: if(#2 > 0, _day <= #1, _day >= #1))"
+        # Each date follows from the one before, so after February the 31st stays the 28th.
+        months = (
+            f"if(abs(#2 * 1e0) > 120000, sign(#2) * CAST(120000 AS BIGINT), #2) * {MONTHS[part]}"
+        )
+        return unless(
+            "#2 = 0", _ZERO_STEP, f"generate_series(#0, #1, to_months(CAST({months} AS INTEGER)))"
+        )
     if part not in ("DAY", "WEEK"):
         raise QueryError(f"GENERATE_DATE_ARRAY does not support the {part} date part")
     step = f"CAST(#2 AS HUGEINT) * {7 if part == 'WEEK' else 1}"

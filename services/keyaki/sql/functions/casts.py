@@ -1,10 +1,9 @@
 """CAST and SAFE_CAST. DuckDB's own casts accept more text than GoogleSQL and round differently."""
 
 from contextlib import suppress
-from dataclasses import replace
 
 from keyaki.core.errors import QueryError, unsupported
-from keyaki.core.types import INT64, NUMERIC, STRING, Kind, Type, quote_name, quote_text
+from keyaki.core.types import INT64, NUMERIC, STRING, Kind, Type, quote_name, quote_text, struct
 from keyaki.sql.expressions import Call, Expr, Literal
 from keyaki.sql.functions import literals
 from keyaki.sql.functions.calls import OVERLOADS, define, resolve
@@ -25,7 +24,7 @@ from keyaki.sql.functions.coercion import (
     is_pliant,
     is_untyped,
 )
-from keyaki.sql.functions.templates import fail, let, python, unless
+from keyaki.sql.functions.templates import fail, let, nested, python, unless
 
 
 def cast(
@@ -39,11 +38,8 @@ def cast(
     """An explicit cast. Its result may be a narrower NUMERIC than the one asked for."""
     if format is not None:
         return _cast_with_format(expr, type_, [format, *([zone] if zone else [])], safe=safe)
-    if is_untyped(expr):
-        return coerce(expr, type_)
-    if not can_cast(expr.type, type_) and not can_coerce(expr, type_):
-        if isinstance(expr, Call) and (parts := _cast_parts(expr, type_)) and not safe:
-            return parts
+    expr = _with_types_from(expr, type_)
+    if not can_cast(expr.type, type_):
         raise QueryError(f"Invalid cast from {expr.type} to {type_}")
     if isinstance(expr, Literal) and expr.value is None:
         return Literal(type_, None)
@@ -72,16 +68,19 @@ def can_cast(source: Type, target: Type) -> bool:
     return source.kind is target.kind or (source.kind, target.kind) in _CASTS
 
 
-def _cast_parts(constructor: Call, type_: Type) -> Expr | None:
-    """A constructor with a bare NULL among its parts, which has no type to cast from."""
-    if constructor.name == "$array" and type_.kind is Kind.ARRAY:
-        targets = [type_.element] * len(constructor.args)
-    elif constructor.name == "$struct" and len(type_.members) == len(constructor.args) > 0:
-        targets = [member.type for member in type_.members]
-    else:
-        return None
-    pairs = zip(constructor.args, targets, strict=True)
-    return replace(constructor, type=type_, args=tuple(coerce(cast(a, t), t) for a, t in pairs))
+def _with_types_from(expr: Expr, type_: Type) -> Expr:
+    """A bare NULL or [], even inside a constructor, has no type to cast from. It takes this one."""
+    if is_untyped(expr):
+        return coerce(expr, type_)
+    if not isinstance(expr, Call) or expr.type.kind is not type_.kind:
+        return expr
+    if expr.name == "$struct" and len(expr.args) == len(type_.members):
+        args = tuple(map(_with_types_from, expr.args, (member.type for member in type_.members)))
+        names = (member.name for member in expr.type.members)
+        return Call(struct(zip(names, (arg.type for arg in args), strict=True)), "$struct", args)
+    if expr.name == "$array" and not can_cast(expr.type, type_) and can_coerce(expr, type_):
+        return coerce(expr, type_)
+    return expr
 
 
 def _without_conversion(expr: Expr, type_: Type) -> Expr | None:
@@ -89,7 +88,7 @@ def _without_conversion(expr: Expr, type_: Type) -> Expr | None:
         expr = literals.parse_literal(expr.value, type_)
     if type_ == NUMERIC and can_coerce(expr, type_):
         return coerce(expr, as_numeric(expr))
-    if equivalent(expr.type, type_) or is_pliant(expr) or not can_cast(expr.type, type_):
+    if equivalent(expr.type, type_) or is_pliant(expr):
         return coerce(expr, type_) if can_coerce(expr, type_) else None
     return None
 
@@ -123,18 +122,18 @@ def cast_form(value: str, source: Type, target: Type) -> str:
         # Past 53 bits DuckDB rounds twice.
         large = f"abs(#0) >= {2**53 // 10**source.scale}"
         form = f"if({large}, CAST(CAST(#0 AS VARCHAR) AS DOUBLE), {form})"
-    return form.replace("#0", value).replace("#type", target.duckdb())
+    return nested(form, value, target)
 
 
-def field(struct: str, key: str) -> str:
-    return f"struct_extract({struct}, {quote_text(key)})"
+def field(value: str, key: str) -> str:
+    return f"struct_extract({value}, {quote_text(key)})"
 
 
 def _to_digits(value: str, source: Type, target: Type) -> str:
     whole, scale = (19, 0) if source == INT64 else (source.precision - source.scale, source.scale)
     if whole + (scale > target.scale) <= target.precision - target.scale:
         return f"CAST({value} AS {target.duckdb()})"
-    return _checked(f"TRY_CAST(#0 AS {target.duckdb()})", "numeric overflow").replace("#0", value)
+    return nested(_checked("TRY_CAST(#0 AS #type)", "numeric overflow"), value, target)
 
 
 def _checked(attempt: str, problem: str) -> str:
@@ -212,8 +211,8 @@ _CASTS = {
     (Kind.STRING, Kind.NUMERIC): _reading(
         literals.DECIMAL,
         # DuckDB drops a long fraction's digits before it applies the exponent.
-        "CASE WHEN contains(lower(#0), 'e') THEN TRY_CAST(keyaki_parse_numeric(#0, TRUE) AS #type) "
-        "ELSE TRY_CAST(#0 AS #type) END",
+        f"if(contains(lower(#0), 'e'), TRY_CAST({python('parse_numeric', '#0')} AS #type), "
+        "TRY_CAST(#0 AS #type))",
         "Invalid NUMERIC value",
     ),
     (Kind.STRING, Kind.BYTES): "encode(#0)",

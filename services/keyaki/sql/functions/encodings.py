@@ -1,6 +1,6 @@
 """Code points, text encodings of BYTES, hashes, and the NET functions."""
 
-from keyaki.sql.functions.calls import define
+from keyaki.sql.functions.calls import alias, define
 from keyaki.sql.functions.templates import fail, let, python, unless
 
 
@@ -56,7 +56,7 @@ define("NET.HOST(STRING) -> STRING", _FOUND_HOST)
 define("NET.PUBLIC_SUFFIX(STRING) -> STRING", python("domain_suffix", _FOUND_HOST, "0"))
 define("NET.REG_DOMAIN(STRING) -> STRING", python("domain_suffix", _FOUND_HOST, "1"))
 define("NET.IP_FROM_STRING(STRING) -> BYTES", python("ip_from_string"))
-define("NET.SAFE_IP_FROM_STRING(STRING) -> BYTES", "keyaki_ip_from_string(#0, TRUE)")
+define("NET.SAFE_IP_FROM_STRING(STRING) -> BYTES", rewrite=alias("NET.IP_FROM_STRING", safe=True))
 define("NET.IP_TO_STRING(BYTES) -> STRING", python("ip_to_string"))
 define("NET.IP_NET_MASK(INT64, INT64) -> BYTES", python("ip_net_mask"))
 define("NET.IP_TRUNC(BYTES, INT64) -> BYTES", python("ip_trunc"))

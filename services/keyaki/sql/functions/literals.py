@@ -85,7 +85,9 @@ def _date(text: str) -> date:
 def _since_midnight(clock: str, latest: int = 60) -> timedelta:
     """A leap second runs into the next minute. A civil time then loses its fraction."""
     hours, minutes, seconds = map(Decimal, clock.split(":"))
-    return timedelta(microseconds=int((hours * 3600 + minutes * 60 + min(seconds, latest)) * 10**6))
+    return timedelta(
+        microseconds=int((hours * 3600 + minutes * 60 + min(seconds, Decimal(latest))) * 10**6)
+    )
 
 
 def _time(text: str) -> time:
@@ -94,6 +96,11 @@ def _time(text: str) -> time:
 
 def _civil(day: str, clock: str | None, latest: int = 60) -> datetime:
     return datetime.combine(_date(day), time()) + _since_midnight(clock or "0:0:0", latest)
+
+
+def _datetime(text: str) -> datetime:
+    day, clock = _match(CIVIL, text).groups()
+    return _civil(day, clock)
 
 
 def _timestamp(text: str) -> datetime:
@@ -110,7 +117,7 @@ _PARSERS: dict[Kind, Callable[[str], Any]] = {
     Kind.BYTES: lambda text: base64.b64decode(text, validate=True),
     Kind.DATE: _date,
     Kind.TIME: _time,
-    Kind.DATETIME: lambda text: _civil(*_match(CIVIL, text).group(1, 2)),
+    Kind.DATETIME: _datetime,
     Kind.TIMESTAMP: _timestamp,
     Kind.JSON: lambda text: json_text.dump(json_text.parse(text)),
 }

@@ -7,7 +7,7 @@ import re
 
 from keyaki.core.patterns import compile_pattern
 from keyaki.sql.expressions import Call
-from keyaki.sql.functions.calls import define
+from keyaki.sql.functions.calls import Form, define
 from keyaki.sql.functions.templates import constant, let, python
 
 
@@ -61,7 +61,7 @@ def _replace(call: Call) -> str:
     return "regexp_replace(#0, #1, #2, 'g')" if valid else python("regexp_replace")
 
 
-for _signature, _form in {
+_FORMS: dict[str, Form] = {
     "REGEXP_CONTAINS(STRING, STRING) -> BOOL": _contains,
     "REGEXP_EXTRACT|REGEXP_SUBSTR(STRING, STRING, INT64 = 1, INT64 = 1) -> STRING": _extract,
     "REGEXP_EXTRACT_ALL(STRING, STRING) -> ARRAY<STRING>": _extract_all,
@@ -69,5 +69,6 @@ for _signature, _form in {
     "REGEXP_INSTR(STRING, STRING, INT64 = 1, INT64 = 1, INT64 = 0) -> INT64": python(
         "regexp_instr"
     ),
-}.items():
+}
+for _signature, _form in _FORMS.items():
     define(_signature, _form, also_bytes=True)

@@ -5,7 +5,7 @@ import string
 from keyaki.core.errors import QueryError
 from keyaki.core.types import BYTES, STRING, Kind, Type, quote_text
 from keyaki.sql.expressions import Call, Expr, Literal
-from keyaki.sql.functions.calls import alias, define, describe, resolve
+from keyaki.sql.functions.calls import Form, alias, define, describe, resolve
 from keyaki.sql.functions.casts import can_cast, cast, cast_form, field
 from keyaki.sql.functions.templates import constant, fail, placeholders, python, unless, word
 
@@ -164,8 +164,7 @@ define(
 )
 define("TRIM|LTRIM|RTRIM(STRING) -> STRING", _trim)
 
-# These work on BYTES too.
-for _signature, _form in {
+_ALSO_ON_BYTES: dict[str, Form] = {
     "SUBSTR|SUBSTRING(STRING, INT64, INT64?) -> STRING": _substring,
     "LEFT|RIGHT(STRING, INT64) -> STRING": _edge,
     "LPAD|RPAD(STRING, INT64, STRING = ' ') -> STRING": _pad,
@@ -190,6 +189,7 @@ for _signature, _form in {
     "EDIT_DISTANCE(STRING, STRING, max_distance: INT64 = 9223372036854775807) -> INT64": python(
         "edit_distance"
     ),
-}.items():
+}
+for _signature, _form in _ALSO_ON_BYTES.items():
     define(_signature, _form, also_bytes=True)
 define("SPLIT(STRING) -> ARRAY<STRING>", "string_split(#0, ',')")

@@ -21,7 +21,7 @@ Render = Callable[[Expr], str]
 _QUOTED = r"'[^']*'|\"[^\"]*\""
 _MARK = re.compile(rf"{_QUOTED}|#(\d+|[a-z]+|[*\[\]])")
 _FAILURE = re.compile(rf"{_QUOTED}|(#\[(?:{_QUOTED}|[^'\"])*?#\])")
-_NAME = re.compile(r'(?:\w+|"[^"]*")(?:\.(?:\w+|"[^"]*"))*')
+_NAME = re.compile(r'\(*\w+(?:\)\."[^"]*")*')  # A column, or a field inside one.
 # TRY refuses to hold error(), which is volatile. This fails too, and takes any type.
 _ABORT = "(CASE WHEN CAST('abort' AS BOOLEAN) THEN NULL END)"
 
@@ -47,6 +47,12 @@ def let(form: str, **values: str) -> str:
 def python(name: str, *args: str) -> str:
     """A call of one of the functions in `keyaki.slot.functions`."""
     return f"keyaki_{name}({', '.join(args or ['#*'])}, #safe)"
+
+
+def nested(form: str, value: str, type_: Type | None = None) -> str:
+    """A form of one argument as a part of another form, applied to `value`."""
+    marks = {"0": value, **({"type": type_.duckdb()} if type_ else {})}
+    return _MARK.sub(lambda found: marks.get(found[1], found[0]), form)
 
 
 def raises(form: str) -> bool:
