@@ -45,6 +45,11 @@ def test_a_bad_file_is_named_and_nothing_is_loaded(keyaki, cluster, dataset):
     assert cluster.rows(f"SELECT COUNT(*) FROM {dataset}.t") == [[0]]
 
 
+def test_a_refusal_is_heard_while_the_file_is_still_being_sent(keyaki, dataset):
+    Path("t.csv").write_text("1\n" * 20_000_000)
+    assert "WHOLE" in keyaki("load", f"{dataset}.t", "t.csv", "--schema=n:WHOLE", code=1).stderr
+
+
 def test_new_columns_need_asking_for_and_doubts_are_told(keyaki, cluster, dataset):
     cluster.query(f"CREATE TABLE {dataset}.t (n INT64)")
     Path("t.csv").write_text('n,price\n1,"1,234.50"\n2,3\n')

@@ -7,7 +7,7 @@ import click
 
 from keyaki.cli.client import Client, Json
 from keyaki.cli.display import facts, moment, out, size, table
-from keyaki.cli.failures import printable, printable_lines
+from keyaki.cli.escaping import printable, printable_lines
 from keyaki.cli.history import print_job
 from keyaki.cli.values import type_name
 

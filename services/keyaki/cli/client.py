@@ -5,6 +5,7 @@ import os
 import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -20,9 +21,8 @@ _TIMEOUT = urllib3.Timeout(connect=10, read=None)
 
 
 class Client:
-    def __init__(self, url: str, token: str | None, project: str = "keyaki") -> None:
+    def __init__(self, url: str, token: str | None) -> None:
         self.url = url.rstrip("/")
-        self.project = project
         self._token = token
         self._has_answered = False
         self._pool = urllib3.PoolManager(
@@ -38,7 +38,11 @@ class Client:
             token = find_token(url)
         except ValueError as error:
             raise NotConnected(f"KEYAKI_URL is invalid: {error}") from None
-        return Client(url, token, os.environ.get("KEYAKI_PROJECT") or "keyaki")
+        return Client(url, token)
+
+    @cached_property
+    def project(self) -> str:
+        return os.environ.get("KEYAKI_PROJECT") or str(self.get("/cluster")["project"])
 
     def path(self, *segments: str) -> str:
         """The path of one of the project's resources in BigQuery's API."""

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from keyaki.cli.failures import printable
+from keyaki.cli.escaping import printable
 
 _UNWRAPPED = 100_000
 

@@ -4,8 +4,9 @@ import re
 
 import click
 
+from keyaki.cli.escaping import printable, printable_lines
+
 _POSITION = re.compile(r"\bat \[(\d+):(\d+)\]$")
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _CONTEXT = 70  # Characters shown on each side of an error's position.
 
 
@@ -39,12 +40,3 @@ class ConnectionLost(NotConnected):
 
 class Interrupted(click.ClickException):
     exit_code = 130
-
-
-def printable(text: str) -> str:
-    """Spells out control characters, so that a stored value cannot drive the terminal."""
-    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
-
-
-def printable_lines(text: str) -> str:
-    return "\n".join(printable(line.rstrip("\r")) for line in text.expandtabs(4).split("\n"))

@@ -8,7 +8,8 @@ import click
 
 from keyaki.cli.client import Client, Json
 from keyaki.cli.display import counted, duration, notes, out
-from keyaki.cli.failures import Refused, printable
+from keyaki.cli.escaping import printable
+from keyaki.cli.failures import Refused
 from keyaki.cli.running import run_job
 from keyaki.cli.stages import elapsed_ms
 from keyaki.cli.upload import upload

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from keyaki.cli.client import Client, Download, Json
 from keyaki.cli.display import counted, facts, out, table
-from keyaki.cli.failures import printable
+from keyaki.cli.escaping import printable
 from keyaki.cli.values import cell_text, is_number, record_json
 
 _EXACT_TIMESTAMPS = {"formatOptions.useInt64Timestamp": "true"}

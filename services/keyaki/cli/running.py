@@ -35,8 +35,8 @@ def run_job(client: Client, job: Json, submit: Callable[[], Json]) -> Json:
     except ConnectionLost as error:
         advice = f"The job may have run. Before trying again, see: keyaki show --job {job_id}"
         raise ConnectionLost(f"{error.message}\n{advice}") from None
-    if error := finished["status"].get("errorResult"):
-        raise Refused(error["message"], error["reason"])
+    if failure := finished["status"].get("errorResult"):
+        raise Refused(failure["message"], failure["reason"])
     return finished
 
 

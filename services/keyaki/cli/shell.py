@@ -11,7 +11,7 @@ from prompt_toolkit.history import FileHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.lexers import PygmentsLexer
 from pygments.lexers.sql import GoogleSqlLexer
-from pygments.token import Comment, Punctuation
+from pygments.token import Comment, Punctuation, is_token_subtype
 
 from keyaki.cli.browse import fetch, print_description, print_listing
 from keyaki.cli.client import Client
@@ -136,6 +136,6 @@ def is_complete(text: str) -> bool:
     """Whether it is a command, or SQL that ends with a semicolon outside strings and comments."""
     if not text.strip() or text.lstrip().startswith("\\"):
         return True
-    tokens = GoogleSqlLexer().get_tokens(text)
-    significant = [(kind, word) for kind, word in tokens if word.strip() and kind not in Comment]
-    return significant[-1:] == [(Punctuation, ";")]
+    tokens = [token for token in GoogleSqlLexer().get_tokens(text) if token[1].strip()]
+    code = [token for token in tokens if not is_token_subtype(token[0], Comment)]
+    return code[-1:] == [(Punctuation, ";")]

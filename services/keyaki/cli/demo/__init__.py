@@ -35,7 +35,8 @@ def demo(exits: bool, port: int | None, leaves: int, events: int) -> None:
     """
     from keyaki.cli.demo import tour  # It needs Arrow, which `keyaki --help` should not wait for.
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
     port = port or (_DEFAULT_PORT if is_free(_DEFAULT_PORT) and not exits else next(free_ports()))
     token = secrets.token_urlsafe() if exits else issue_token(port)
     with temporary_cluster(port, token, leaves) as client:

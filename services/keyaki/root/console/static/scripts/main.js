@@ -13,6 +13,7 @@ import { linkedToken, signedIn } from "./pages/sign-in.js";
 import { tablePage } from "./pages/table.js";
 import { datasetBrowser } from "./parts/browser.js";
 import { brand, failure } from "./parts/widgets.js";
+import { inTurn } from "./polling.js";
 import { currentSegments, link } from "./routes.js";
 
 const TABS = { query: "Query", jobs: "Jobs", cluster: "Cluster" };
@@ -26,11 +27,10 @@ const PAGES = new Map([
 const cluster = await signedIn();
 const nav = h("nav");
 const main = h("main");
-let visit = new AbortController();
+const nextSignal = inTurn();
 
 async function showPage() {
-  visit.abort();
-  const { signal } = (visit = new AbortController());
+  const signal = nextSignal();
   try {
     const [name = "query", ...rest] = currentSegments();
     const tab = ([page, label]) =>

@@ -21,3 +21,13 @@ export async function poll(step, { every, signal, notices }) {
     await new Promise((resume) => setTimeout(resume, pause));
   }
 }
+
+/** A function that gives a new signal, and aborts the one before. All abort with `parent`. */
+export function inTurn(parent = new AbortController().signal) {
+  let current = new AbortController();
+  return () => {
+    current.abort();
+    current = new AbortController();
+    return AbortSignal.any([parent, current.signal]);
+  };
+}

@@ -3,7 +3,7 @@ import { fill, h } from "../dom.js";
 import { duration, moment } from "../format.js";
 import { bytesRead, elapsed, state, work } from "../jobs.js";
 import { badge, card, table } from "../parts/widgets.js";
-import { poll } from "../polling.js";
+import { inTurn, poll } from "../polling.js";
 import { link } from "../routes.js";
 
 const PAGE_JOBS = 50;
@@ -26,13 +26,11 @@ const COLUMNS = [
 export function historyPage(signal) {
   const notices = h("div");
   const body = h("div");
-  let watch = new AbortController();
+  const nextSignal = inTurn(signal);
 
   // `tokens` holds the token of each page that led here, and of this one.
   function show(tokens) {
-    watch.abort();
-    watch = new AbortController();
-    const until = AbortSignal.any([signal, watch.signal]);
+    const until = nextSignal();
     const query = { projection: "full", allUsers: true, maxResults: PAGE_JOBS };
     let drawn;
     async function refresh() {

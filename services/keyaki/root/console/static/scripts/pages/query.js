@@ -3,6 +3,7 @@ import { fill, h } from "../dom.js";
 import { editor, saveDraft } from "../parts/editor.js";
 import { jobView } from "../parts/job.js";
 import { failure } from "../parts/widgets.js";
+import { inTurn } from "../polling.js";
 import { link } from "../routes.js";
 import { historyPage } from "./history.js";
 
@@ -17,13 +18,8 @@ export function openInEditor(sql) {
 export function queryPage(signal) {
   const below = h("div");
   let submitting = false;
-  let watch = new AbortController();
-
-  function showBelow(view) {
-    watch.abort();
-    watch = new AbortController();
-    fill(below, view(AbortSignal.any([signal, watch.signal])));
-  }
+  const nextSignal = inTurn(signal);
+  const showBelow = (view) => fill(below, view(nextSignal()));
 
   async function run(sql) {
     if (submitting) return; // A double click must not run a statement twice.

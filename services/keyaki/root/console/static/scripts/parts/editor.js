@@ -3,6 +3,7 @@
 import { submitQuery } from "../api.js";
 import { fill, h } from "../dom.js";
 import { size } from "../format.js";
+import { inTurn } from "../polling.js";
 import { sqlLines } from "./sql.js";
 
 const DRAFT = "keyaki.draft";
@@ -26,22 +27,21 @@ export function editor(run) {
   });
   const shortcut = h("kbd", navigator.platform.startsWith("Mac") ? "⌘ Enter" : "Ctrl Enter");
   const button = h("button.primary", { onclick: () => run(input.value) }, "Run", shortcut);
-  let check = new AbortController();
+  const nextSignal = inTurn();
   let timer;
 
   function changed() {
-    check.abort();
+    const signal = nextSignal();
     clearTimeout(timer);
     fill(coloured, sqlLines(input.value));
     button.disabled = !input.value.trim();
     if (button.disabled) fill(estimate);
-    else timer = setTimeout(dryRun, TYPING_PAUSE_MS);
+    else timer = setTimeout(() => dryRun(signal), TYPING_PAUSE_MS);
     estimate.className = "estimate";
     saveDraft(input.value);
   }
 
-  async function dryRun() {
-    const { signal } = (check = new AbortController());
+  async function dryRun(signal) {
     try {
       const { statistics } = await submitQuery(input.value, { dryRun: true, signal });
       fill(estimate, `This query will read ${size(statistics.totalBytesProcessed)}.`);
