@@ -5,11 +5,11 @@ from functools import partial
 from msgspec.structs import astuple, replace
 
 from keyaki.core.catalog import DatasetName
-from keyaki.core.errors import NotFound, QueryError, unsupported
+from keyaki.core.errors import QueryError, unsupported
 from keyaki.core.tables import INGESTION_TIME, Field, Mode, Table, TableName
 from keyaki.root.catalog.tables import visible_fields
 from keyaki.root.statements import options
-from keyaki.root.statements.drop import existing_table
+from keyaki.root.statements.existing import done_or_skipped, existing_table
 from keyaki.root.statements.requests import DdlEffect, Outcome
 from keyaki.root.statements.session import Session
 from keyaki.sql.statements import (
@@ -39,13 +39,7 @@ async def alter(session: Session, statement: Alter) -> Outcome:
         name = session.writable(session.scope.table(statement.path))
         effect = DdlEffect("ALTER", "table", astuple(name))
         work = _alter_table(session, statement, name)
-    try:
-        await work
-    except NotFound:
-        if not statement.if_exists:
-            raise
-        effect = DdlEffect("SKIP", effect.kind, effect.target)
-    return Outcome(statement_type=f"ALTER_{statement.kind}", ddl=effect)
+    return await done_or_skipped(statement, work, effect)
 
 
 async def _alter_dataset(session: Session, statement: Alter, name: DatasetName) -> None:

@@ -1,6 +1,5 @@
 """CREATE SCHEMA, TABLE, VIEW and FUNCTION."""
 
-import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -11,6 +10,7 @@ from keyaki.core.catalog_checks import check_table
 from keyaki.core.catalog_schema import with_ingestion_time
 from keyaki.core.errors import Duplicate, QueryError, unsupported
 from keyaki.core.gateway import Commit, Disposition
+from keyaki.core.store import now_ms
 from keyaki.core.tables import (
     Shard,
     Table,
@@ -178,7 +178,7 @@ async def _create(
         session, replace(table, id=new_table_id()), statement.options
     )
     if statement.temporary:
-        table = replace(table, expires_ms=int(time.time() * 1000) + DAY_MS)
+        table = replace(table, expires_ms=now_ms() + DAY_MS)
     check_table(table)
     existing = await session.gateway.find_table(name)
     operation: Operation = "SKIP"

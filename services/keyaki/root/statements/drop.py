@@ -4,10 +4,9 @@ from functools import partial
 
 from msgspec.structs import astuple
 
-from keyaki.core.errors import NotFound, QueryError
-from keyaki.core.tables import Table, TableName
+from keyaki.core.tables import TableName
 from keyaki.root.catalog.names import is_session_path
-from keyaki.root.catalog.tables import kind_of
+from keyaki.root.statements.existing import done_or_skipped, existing_table
 from keyaki.root.statements.requests import DdlEffect, Outcome
 from keyaki.root.statements.session import Session
 from keyaki.sql.statements import Drop, ObjectKind
@@ -37,20 +36,7 @@ async def drop(session: Session, statement: Drop) -> Outcome:
             name = session.writable(scope.table(path))
             effect = DdlEffect("DROP", "table", astuple(name))
             work = _drop_table(session, statement, name)
-    try:
-        await work
-    except NotFound:
-        if not statement.if_exists:
-            raise
-        effect = DdlEffect("SKIP", effect.kind, effect.target)
-    return Outcome(statement_type=statement_type, ddl=effect)
-
-
-async def existing_table(session: Session, name: TableName, kind: ObjectKind) -> Table:
-    table = (await session.gateway.table(name)).table
-    if kind_of(table) != kind:
-        raise QueryError(f"{name} is a {kind_of(table).lower()}, not a {kind.lower()}")
-    return table
+    return await done_or_skipped(statement, work, effect)
 
 
 async def _drop_table(session: Session, statement: Drop, name: TableName) -> None:
