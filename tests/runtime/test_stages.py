@@ -148,6 +148,20 @@ async def test_a_users_error_is_bare_and_leaves_the_attempt_usable(rig):
 
 
 @pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        ("(range + 1000.5)::DECIMAL(9, 1)::DECIMAL(2, 1)", "numeric overflow: 1000.5"),
+        ("(range + 9e37)::DECIMAL(38, 0) * 2::DECIMAL(38, 0)", "numeric overflow"),
+        ("(range + 5000000000)::INTEGER", "Value 5000000000 is out of range"),
+        ("timezone('Mars' || range, now())", "Invalid time zone: Mars0"),
+    ],
+)
+async def test_duckdbs_errors_are_put_in_googlesqls_words(rig, value, message):
+    with pytest.raises(QueryError, match=f"^{message}$"):
+        await rig.rows(f"SELECT {value} FROM range(1)")
+
+
+@pytest.mark.parametrize(
     ("sql", "output", "cause"),
     [
         ("SELECT count(DISTINCT range) FROM range(100000000)", Hold(), "slot's"),

@@ -1,7 +1,6 @@
 """`keyaki up`."""
 
 import os
-import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 import click
 
 from keyaki.cli.token import issue_token, token_file
-from keyaki.cli.up_supervisor import Supervisor
+from keyaki.cli.up_supervisor import Stopped, Supervisor
 from keyaki.core.settings import Size
 from keyaki.slot.budget import Budget, default_slots
 
@@ -56,10 +55,8 @@ def up(data: str, port: int, leaves: int, slots: int | None, leaf_memory: Size) 
     }
     if sys.stderr.isatty():
         settings["KEYAKI_LOG_LEVEL"] = os.environ.get("KEYAKI_LOG_LEVEL", "warning")
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
 
-    with suppress(KeyboardInterrupt), Supervisor(port, leaves, settings) as cluster:
+    with suppress(Stopped), Supervisor(port, leaves, settings) as cluster:
         token = "KEYAKI_TOKEN" if os.environ.get("KEYAKI_TOKEN") else token_file(port)
         click.echo(
             f"Keyaki is ready at {cluster.url}. Ctrl-C stops it.\n"

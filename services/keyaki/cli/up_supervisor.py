@@ -5,6 +5,7 @@ import os
 import random
 import secrets
 import shutil
+import signal
 import socket
 import ssl
 import subprocess
@@ -30,6 +31,10 @@ _PORTS = range(20000, 32000)
 _WATCH_SECONDS = 0.1
 _STOP_SECONDS = 5
 _SHORTEST_LIFE_SECONDS = 1  # A service that keeps dying is restarted no more often than this.
+
+
+class Stopped(Exception):
+    """The user asked for the cluster to stop."""
 
 
 @dataclass
@@ -64,6 +69,7 @@ class Supervisor:
         ports = free_ports()
         gateway_port = next(ports)
         self.url = f"{scheme}://{_HOST}:{port}"
+        self._signals: list[int] = []
         self._uses_tls = bool(certificate)
 
         environment.setdefault("KEYAKI_CLUSTER_SECRET", secrets.token_urlsafe(32))
@@ -85,7 +91,10 @@ class Supervisor:
         ]
 
     def __enter__(self) -> Self:
-        """Returns once a query can run on every leaf."""
+        """Returns once a query can run on every leaf. SIGINT or SIGTERM raises Stopped."""
+        # Raised in the handler itself, it could leave one of Popen's locks held for good.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda number, _: self._signals.append(number))
         try:
             for service in self._services:
                 service.start()
@@ -100,19 +109,16 @@ class Supervisor:
         for process in processes:
             process.terminate()
         deadline = time.monotonic() + _STOP_SECONDS
-        try:
-            for process in processes:
-                with suppress(subprocess.TimeoutExpired):
-                    process.wait(max(0, deadline - time.monotonic()))
-        finally:
-            for process in processes:
-                process.kill()
-                process.communicate()
+        for process in processes:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(max(0, deadline - time.monotonic()))
+            process.kill()
+            process.communicate()
 
     def watch(self) -> NoReturn:
-        """Restarts services that die, until this process is interrupted."""
+        """Restarts services that die, until it is stopped."""
         while True:
-            time.sleep(_WATCH_SECONDS)
+            self._pause()
             for service in self._services:
                 status = service.exit_status
                 if status is None or time.monotonic() - service.started < _SHORTEST_LIFE_SECONDS:
@@ -122,13 +128,18 @@ class Supervisor:
                 )
                 service.start()
 
+    def _pause(self) -> None:
+        time.sleep(_WATCH_SECONDS)
+        if self._signals:
+            raise Stopped
+
     def _wait_until_ready(self) -> None:
         for service in self._services:
             while not self._is_ready(int(service.environment["KEYAKI_PORT"])):
+                self._pause()
                 if failed := [s.role for s in self._services if s.exit_status is not None]:
                     names = " and the ".join(dict.fromkeys(failed))
                     raise KeyakiError(f"The {names} could not start. The cause is above")
-                time.sleep(_WATCH_SECONDS)
 
     def _is_ready(self, port: int) -> bool:
         connection = http.client.HTTPConnection(_HOST, port, timeout=2)

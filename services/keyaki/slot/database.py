@@ -35,11 +35,13 @@ _SETTINGS = {
 # DuckDB's kinds of error that a user's values can cause. Any other is a fault of ours or of DuckDB.
 _VALUE_ERRORS = ("Invalid Input", "Conversion", "Out of Range", "Divide by Zero", "Decimal")
 _ERROR = re.compile(r"(?:([A-Za-z ]+) Error: )?(.*?)(?:\n\nLINE \d+:.*)?", re.DOTALL)
-# What DuckDB puts around a Python function's message, and advice that only its own users can take.
-_NOISE = re.compile(
-    r"^Python exception occurred while executing the UDF: \w+: |\n\nAt:\n.*|\. Use TRY\(.*",
-    re.DOTALL,
-)
+# DuckDB's words for what GoogleSQL's users know otherwise, and advice that they could not take.
+_REWORDINGS = [
+    (r"^Python exception occurred while executing the UDF: \w+: |\n\nAt:\n.*|\. Use TRY\(.*", ""),
+    (r'^Casting value "([^"]*)" to type DECIMAL.*', r"numeric overflow: \1"),
+    (r"^Overflow in \w+ of DECIMAL.*", "numeric overflow"),
+    (r"^Type INT64 with value (\S+) can(?:'t| ?not) be cast.*", r"Value \1 is out of range"),
+]
 _STARVED = re.compile(
     r"(?!Invalid Input|Conversion)"  # These quote the user's values, which may say anything.
     r".*(bad[ _]alloc|Cannot allocate memory|failed to map segment|can't start new thread)"
@@ -95,10 +97,16 @@ def diagnose(error: Exception, config: SlotConfig) -> Failed:
     if is_from_duckdb and (kind == "IO" or _UNREADABLE_SHARD.search(message)):
         return Failed(Unavailable(f"A shard could not be read: {message}").failure())
     if is_from_duckdb and kind in _VALUE_ERRORS:
-        return Failed(QueryError(_NOISE.sub("", message)).failure())
+        return Failed(QueryError(_reworded(message)).failure())
     if zone := _UNKNOWN_ZONE.match(message):
         return Failed(QueryError(f"Invalid time zone: {zone[1]}").failure())
 
     log.error("A task failed unexpectedly", exc_info=error)
     failure = QueryError(f"Internal error in Keyaki: {kind or type(error).__name__}: {message}")
     return Failed(failure.failure(), spent=kind in ("INTERNAL", "FATAL"))
+
+
+def _reworded(message: str) -> str:
+    for pattern, replacement in _REWORDINGS:
+        message = re.sub(pattern, replacement, message, flags=re.DOTALL)
+    return message
