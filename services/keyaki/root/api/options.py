@@ -28,7 +28,14 @@ class QueryString(Options, frozen=True):
     """Node's client puts its own settings here too, so only BigQuery's names are looked at."""
 
     # `fields` and `projection` ask for part of a reply. The whole of it will do.
-    harmless = ("prettyPrint", "fields", "projection", "alt", "location", "quotaUser")
+    harmless: ClassVar[tuple[str, ...]] = (
+        "prettyPrint",
+        "fields",
+        "projection",
+        "alt",
+        "location",
+        "quotaUser",
+    )
     refused: ClassVar[tuple[str, ...]] = ("callback", "filter", "autodetect_schema")
 
 

@@ -106,8 +106,10 @@ class Jobs:
         """Takes no more jobs, and stops those that do not finish in time."""
         self._draining = True
         for patience in (seconds, _STOPPING_SECONDS):
-            if self._tasks:
-                await asyncio.wait(self._tasks, timeout=patience)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(patience):
+                    while self._tasks:  # A claim that ends leaves its job's task behind.
+                        await asyncio.wait(self._tasks)
             for job in self.running.values():
                 job.stop(interruption(job.record))
 

@@ -39,11 +39,8 @@ class Query:
 
     @property
     def writes(self) -> bool:
-        """False only if it surely does not, going by the text alone: parsing costs more."""
-        if self.principal.role == "read":
-            return False
-        is_lone_query = _BEGINS_AS_QUERY.match(self.sql) and ";" not in self.sql.rstrip("; \t\r\n")
-        return self.destination is not None or not is_lone_query
+        only_reads = self.destination is None and is_lone_query(self.sql)
+        return not only_reads and self.principal.role != "read"
 
     def cache_key(self) -> bytes:
         scope = (self.principal.name, self.project, self.default_dataset, self.allow_null_elements)
@@ -101,6 +98,11 @@ class Queries:
             return results.is_fresh(result) and await reads.are_current(gateway, principal)
 
         return Entry(replace(report, result=result), None if reads is None else is_current)
+
+
+def is_lone_query(sql: str) -> bool:
+    """True only if it surely is, going by the text alone: parsing costs more than a cache hit."""
+    return bool(_BEGINS_AS_QUERY.match(sql)) and ";" not in sql.rstrip("; \t\r\n")
 
 
 def report_of(outcome: Outcome) -> Report:

@@ -50,7 +50,7 @@ async def list_models(call: Call) -> web.Response:
 
 
 def _document(routine: Routine) -> Document:
-    arguments = [
+    arguments: list[Document] = [
         {"name": name, "argumentKind": "ANY_TYPE"}
         if type_ is None
         else {"name": name, "dataType": _data_type(type_)}

@@ -97,7 +97,8 @@ async def insert(call: Call) -> web.Response:
     dataset = dataset_of(call)
     call.principal.check_write(dataset.project, dataset.dataset)
     resource = parse(TableResource, await read_document(call.request))
-    name = resource.table_reference and resource.table_reference.name(dataset.project)
+    reference = resource.table_reference
+    name = None if reference is None else reference.name(dataset.project)
     if name is None or DatasetName.of(name) != dataset:
         raise KeyakiError("A table needs a tableReference that names the dataset in the URL")
     table = await _described(call, resource, Table(name=name, fields=()))
@@ -190,11 +191,12 @@ def _with_storage_of(table: Table, declared: Sequence[Field]) -> tuple[Field, ..
         raise KeyakiError(f"Duplicate column name {Counter(names).most_common(1)[0][0]}")
     kept = []
     for old in table.fields:
-        new = old if old.name == INGESTION_TIME else by_name.pop(old.name.lower(), None)
-        if new is None:
+        if old.name != INGESTION_TIME and old.name.lower() not in by_name:
             problem = f"Field {old.name} is missing in new schema"
             raise KeyakiError(f"Provided Schema does not match Table {table.name}. {problem}")
-        kept.append(replace(new, name=old.name, stored_as=old.stored_as))
+        kept.append(
+            replace(by_name.pop(old.name.lower(), old), name=old.name, stored_as=old.stored_as)
+        )
     grown = replace(table, fields=tuple(kept))
     for field in by_name.values():
         grown = grown.with_column(field)

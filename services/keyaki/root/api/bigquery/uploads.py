@@ -36,6 +36,7 @@ from keyaki.root.jobs.record import JobName
 
 _READ_BYTES = 1 << 20
 _MAX_FILES = 10_000
+_UNENCODED = ("binary", "8bit", "7bit", "identity")
 _CONTENT_RANGE = re.compile(r"bytes (?:([0-9]{1,18})-([0-9]{1,18})|\*|0--1)/(?:([0-9]{1,18})|\*)")
 
 
@@ -77,12 +78,7 @@ async def _multipart(call: Call, staging: Staging) -> web.Response:
         if len(files) == _MAX_FILES:
             raise KeyakiError(f"An upload may hold at most {_MAX_FILES} files")
         for encoding in ("Content-Encoding", "Content-Transfer-Encoding"):
-            if part.headers.get(encoding, "binary").lower() not in (
-                "binary",
-                "8bit",
-                "7bit",
-                "identity",
-            ):
+            if part.headers.get(encoding, "binary").lower() not in _UNENCODED:
                 raise KeyakiError(f"{encoding} in a part of an upload is not supported")
         key, size = await staging.receive(len(files), partial(_read_part, part), room)
         name = (part.filename or UNNAMED).encode(errors="replace").decode()
