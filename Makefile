@@ -22,7 +22,7 @@ chaos: .venv/installed
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 golden: .venv/installed
-	KEYAKI_REWRITE_GOLDEN=1 $(BIN)/pytest tests/plan/test_golden.py
+	KEYAKI_REWRITE_GOLDEN=1 $(BIN)/pytest tests/plan/test_golden.py tests/functions/test_compatibility_page.py
 
 # Rewrites the pinned versions from pyproject.toml.
 COMPILE := $(BIN)/uv pip compile --quiet --no-header --no-annotate --universal --python-version 3.11
@@ -36,6 +36,7 @@ $(BIN)/uv:
 
 .venv/installed: pyproject.toml requirements-dev.txt | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -r requirements-dev.txt -e .
+	$(BIN)/python -m compileall -q services storage-gateway
 	touch $@
 
 -include helm/cluster.mk

@@ -145,6 +145,10 @@ CASES = {
         "SELECT SUM(IF(k > 99, (SELECT i FROM many), 1)) FROM ten",
         [(10,)],
     ),
+    "nor when it is correlated": (
+        "SELECT SUM(IF(k > 2, 0, (SELECT t.k FROM ten t WHERE t.k < ten.k))) FROM ten",
+        [(1,)],
+    ),
     "a long interval survives an exchange": (
         "SELECT EXTRACT(HOUR FROM MAX(span)) FROM many"
         " JOIN (SELECT k, INTERVAL k * 8000000 HOUR AS span FROM ten) USING (k)",
@@ -171,7 +175,7 @@ def test_nan_sorts_first_across_slots(ask):
     assert math.isnan(ask("SELECT f FROM floats ORDER BY f LIMIT 1")[0][0])
 
 
-@pytest.mark.parametrize("correlation", ["", "WHERE many.k = ten.k"])
+@pytest.mark.parametrize("correlation", ["", "WHERE many.k = ten.k", "WHERE many.k < ten.k"])
 def test_a_scalar_subquery_of_several_rows_fails(ask, correlation):
     with pytest.raises(QueryError, match="more than one element"):
         ask(f"SELECT (SELECT i FROM many {correlation}) FROM ten")

@@ -2,8 +2,19 @@
 
 from dataclasses import replace
 
-from keyaki.core.types import BOOL, Kind
-from keyaki.plan.build import all_of, clone, fresh, passed, substitute
+from keyaki.core.types import BOOL, INT64, Kind
+from keyaki.plan.build import (
+    aggregate_call,
+    all_of,
+    call,
+    case,
+    clone,
+    error,
+    fresh,
+    integer,
+    passed,
+    substitute,
+)
 from keyaki.plan.inspect import (
     can_replicate,
     columns_of,
@@ -16,6 +27,23 @@ from keyaki.plan.inspect import (
 )
 from keyaki.sql.expressions import Call, Column, Expr
 from keyaki.sql.relations import Aggregate, Filter, Join, JoinKind, Project, Relation, Unnest
+
+TOO_MANY_ROWS = "Scalar subquery produced more than one element"
+
+
+def as_one_row(relation: Relation) -> tuple[Aggregate, Expr]:
+    """A scalar subquery as an aggregate without keys, and its value over that aggregate's row."""
+    (column,) = relation.columns
+    value: Expr = column
+    top = relation
+    while isinstance(top, Project):
+        value, top = substitute(value, dict(top.items)), top.input
+    if type(top) is Aggregate and not top.keys:
+        return top, value
+    first, count = Column.new("first", column.type), Column.new("count", INT64)
+    calls = ((first, aggregate_call("ANY_VALUE", column)), (count, aggregate_call("COUNT")))
+    checked = case(call("$gt", count, integer(1)), error(TOO_MANY_ROWS, column.type), first)
+    return Aggregate(relation, (), calls), checked
 
 
 def lift(node: Relation) -> tuple[Relation, list[Expr]] | None:

@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from keyaki.core.stages import SHARD_KEY
 from keyaki.core.types import Kind, Type
 from keyaki.plan.bounds import are_disjoint, as_bound, leaf_paths, stored_path
 from keyaki.plan.inspect import MONOTONE, conjuncts, join_keys, remembered
@@ -247,6 +248,8 @@ def _share(condition: Expr, rows: Estimate) -> float:
 
 def _stored(scan: ShardScan, path: str, type_: Type) -> Profile:
     """A profile from the statistics of a sample of shards, the last among them."""
+    if path == SHARD_KEY:
+        return Profile(100, len(scan.shards))
     shards = scan.shards[:: -max(1, len(scan.shards) // _SAMPLED_SHARDS)]
     rows = sum(shard.rows for shard in shards)
     leaves = list(leaf_paths(path, type_))

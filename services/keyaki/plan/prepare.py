@@ -13,6 +13,7 @@ from keyaki.plan.inspect import everything
 from keyaki.plan.nodes import Reuse, ShardScan
 from keyaki.plan.rewrites.count_from_metadata import count_from_metadata
 from keyaki.plan.rewrites.decorrelate import decorrelate
+from keyaki.plan.rewrites.defer_scalar_errors import defer_scalar_errors
 from keyaki.plan.rewrites.expand_grouping_sets import expand_grouping_sets
 from keyaki.plan.rewrites.fold_constants import fold_constants
 from keyaki.plan.rewrites.listify_subqueries import listify_subqueries
@@ -91,7 +92,9 @@ def _rewrite(relation: Relation) -> Relation:
         # A subquery's own conditions are folded and in place before they are lifted out of it.
         fold_constants,
         lambda tree: decorrelate(tree, _arrange),
+        # These mend what DuckDB makes of the subqueries that are left.
         spell_out_in,
+        defer_scalar_errors,
         expand_grouping_sets,
         _arrange,
     ):

@@ -12,6 +12,7 @@ from keyaki.core.frames import decode_frame
 from keyaki.core.types import BOOL, Type
 from keyaki.plan.build import error, map_subqueries
 from keyaki.plan.constants import LITERAL_KINDS
+from keyaki.plan.correlation import TOO_MANY_ROWS
 from keyaki.plan.distribute.context import Context
 from keyaki.plan.distribute.launcher import whole
 from keyaki.plan.inspect import (
@@ -22,7 +23,6 @@ from keyaki.plan.inspect import (
     subqueries,
 )
 from keyaki.plan.nodes import Delivery, Read, Top
-from keyaki.plan.rewrites.listify_subqueries import TOO_MANY_ROWS
 from keyaki.sql.expressions import Expr, Literal, Subquery, SubqueryKind
 from keyaki.sql.relations import Relation
 

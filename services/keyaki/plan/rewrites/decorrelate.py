@@ -14,7 +14,12 @@ from typing import NamedTuple
 from keyaki.core.types import BOOL, INT64
 from keyaki.plan import build
 from keyaki.plan.build import all_of, bottom_up, call, case, filtered, integer, null, only
-from keyaki.plan.correlation import grouped_by_correlation, grouped_by_outer_values, lift
+from keyaki.plan.correlation import (
+    as_one_row,
+    grouped_by_correlation,
+    grouped_by_outer_values,
+    lift,
+)
 from keyaki.plan.inspect import (
     conjuncts,
     has_subquery,
@@ -25,7 +30,6 @@ from keyaki.plan.inspect import (
     split_guarded,
 )
 from keyaki.plan.nodes import Reuse, Top
-from keyaki.plan.rewrites.listify_subqueries import TOO_MANY_ROWS
 from keyaki.sql.expressions import (
     FALSE,
     TRUE,
@@ -146,16 +150,7 @@ def _attach(node: Unary, rewrite: Rewrite) -> Relation:
 
 
 def _scalar(rows: Relation, relation: Relation) -> _Lookup | None:
-    value: Expr = relation.columns[0]
-    top = relation
-    while isinstance(top, Project):
-        value, top = build.substitute(value, dict(top.items)), top.input
-    if type(top) is not Aggregate or top.keys:
-        first, count = Column.new("first", value.type), Column.new("count", INT64)
-        column = relation.columns[0]
-        calls = (build.aggregate_call("ANY_VALUE", column), build.aggregate_call("COUNT"))
-        top = Aggregate(relation, (), ((first, calls[0]), (count, calls[1])))
-        value = case(call("$gt", count, integer(1)), build.error(TOO_MANY_ROWS, value.type), first)
+    top, value = as_one_row(relation)
     if (grouped := grouped_by_correlation(top) or grouped_by_outer_values(top, rows)) is None:
         return None
     mended = {column: _or_value_over_no_rows(a, column) for column, a in top.aggregates}

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from keyaki.core.types import BOOL, INT64, Kind, array
 from keyaki.plan.build import bottom_up, call, case, error, integer, map_subqueries, substitute
+from keyaki.plan.correlation import TOO_MANY_ROWS
 from keyaki.plan.inspect import has_subquery, has_volatile
 from keyaki.plan.nodes import Lambda, ListAggregate, Native, Top
 from keyaki.sql import functions
@@ -24,8 +25,6 @@ from keyaki.sql.expressions import (
     SubqueryKind,
 )
 from keyaki.sql.relations import Aggregate, Filter, Project, Relation, Unnest, Values
-
-TOO_MANY_ROWS = "Scalar subquery produced more than one element"
 
 
 def listify_subqueries(relation: Relation) -> Relation:

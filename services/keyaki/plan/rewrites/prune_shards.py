@@ -85,6 +85,8 @@ def _test(condition: Expr, scan: ShardScan) -> _Test:
             | Call(name="$in_array", args=(value, Call(name="$array", args=[*items])))
         ):
             return _compare("$eq", value, items, scan)
+        case Call(name="$in_array", args=(value, Literal(value=None))):
+            return _compare("$eq", value, [], scan)
         case Call(name=name, args=(value, constant)) if name in _OVERLAPS:
             return _compare(name, value, [constant], scan)
         case Call(name="$is_null", args=(value,)) if path := _path(value, scan):

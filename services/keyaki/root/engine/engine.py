@@ -34,6 +34,7 @@ _Result = TypeVar("_Result")
 _RETRIES = Counter("keyaki_attempt_retries", "Attempts dropped and run again", ["cause"])
 
 MAX_OVERFLOWS = 3
+_LIGHT_LOAD_BYTES = 2 * 2**20
 _PAUSE_SECONDS = 0.1  # Times the number of losses so far, before running again.
 
 
@@ -69,12 +70,14 @@ class Engine:
         self, pieces: Sequence[LoadPiece], target: WriteTarget, progress: Progress
     ) -> list[Shard]:
         async def attempt(runner: StageRunner, _: Strategy) -> list[Shard]:
-            slots = [leaf.address for leaf in runner.leaves for _ in range(leaf.slots)]
+            idle_first = sorted(runner.leaves, key=lambda leaf: leaf.busy_slots / leaf.slots)
+            slots = [leaf.address for leaf in idle_first for _ in range(leaf.slots)]
             tasks = tuple(Task(i, slots[i % len(slots)], load=p) for i, p in enumerate(pieces))
             stage = StagePlan(runner.next_stage_id(), "", tasks, Write(target), steps=["Load"])
             return [shard for task in (await runner.run(stage)).tasks for shard in task.shards]
 
-        return await self._retrying(attempt, progress, heavy=True) if pieces else []
+        heavy = sum(piece.file.size for piece in pieces) > _LIGHT_LOAD_BYTES
+        return await self._retrying(attempt, progress, heavy=heavy) if pieces else []
 
     async def explain(self, plan: Plan) -> str:
         stats = AttemptStats(1)

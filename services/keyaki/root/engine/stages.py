@@ -4,8 +4,9 @@ import time
 from collections.abc import Iterable, Sequence
 
 from keyaki.core.errors import Overflow
+from keyaki.core.members import Member
 from keyaki.core.stages import Gather, Hold, Stage, StageReport
-from keyaki.plan.distribute import Leaf, StagePlan
+from keyaki.plan.distribute import StagePlan
 from keyaki.plan.nodes import Delivery
 from keyaki.root.engine.progress import AttemptStats, Exchange, LeafStats, StageStats
 from keyaki.root.tree import Attempt
@@ -59,7 +60,7 @@ class StageRunner(StageLog):
         self._attempt = attempt
 
     @property
-    def leaves(self) -> Sequence[Leaf]:
+    def leaves(self) -> Sequence[Member]:
         return self._attempt.leaves
 
     async def run(self, plan: StagePlan) -> StageReport:

@@ -1,0 +1,36 @@
+"""Makes a scalar subquery with too many rows fail only for the rows that use its value.
+
+    (SELECT x FROM ...)   ->   s = (SELECT (ANY_VALUE(x) AS x, COUNT(*) AS n) FROM ...)
+                               IF(s.n > 1, ERROR(...), s.x)
+
+DuckDB computes a subquery for every row, even those for which a CASE takes another branch.
+"""
+
+from keyaki.plan.build import bottom_up, map_subqueries, substitute
+from keyaki.plan.correlation import as_one_row
+from keyaki.plan.inspect import outer_columns, reads_tables
+from keyaki.plan.nodes import Lambda, Native
+from keyaki.sql import functions
+from keyaki.sql.expressions import Column, Expr, GetField, Subquery, SubqueryKind
+from keyaki.sql.relations import Project, Relation
+
+
+def defer_scalar_errors(relation: Relation) -> Relation:
+    return bottom_up(relation, lambda node: map_subqueries(node, _deferred))
+
+
+def _deferred(subquery: Subquery) -> Expr:
+    relation = subquery.relation
+    runs_first = reads_tables(relation) and not outer_columns(relation)
+    if subquery.kind is not SubqueryKind.SCALAR or runs_first:
+        return subquery
+    counted, checked = as_one_row(relation)
+    if counted.input is not relation:
+        return subquery  # It always has one row.
+    packed = functions.make_struct([("", column) for column in counted.columns])
+    pair, result = Column.new("pair", packed.type), Column.new("pair", packed.type)
+    fields = zip(counted.columns, packed.type.keys, strict=True)
+    value = substitute(checked, {c: GetField(c.type, pair, key) for c, key in fields})
+    both = Subquery(packed.type, SubqueryKind.SCALAR, Project(counted, ((result, packed),)))
+    function = Lambda(subquery.type, (pair,), value)
+    return Native(subquery.type, "list_transform([{0}], {1})[1]", (both, function))
