@@ -37,6 +37,7 @@ def shards_read(answer):
                SELECT ts FROM events WHERE DATE(ts) IN UNNEST(days)""",
             2 * PER_DAY,
         ),
+        ("DECLARE days ARRAY<DATE>; SELECT ts FROM events WHERE DATE(ts) IN UNNEST(days)", 0),
     ],
 )
 def test_a_dry_run_gives_the_bytes_that_the_query_then_reads(sql, query, values):
