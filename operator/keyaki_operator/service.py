@@ -8,7 +8,7 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import aiohttp
 import kopf
@@ -58,6 +58,8 @@ async def _serve() -> None:
             settings=_watching(settings.pool),
             namespaces=[settings.namespace],
             standalone=True,
+            # Its default asks for the user's name, and a pod may run as a user that has none.
+            identity=cast(Any, settings.pool),
             ready_flag=started,
         )
 

@@ -13,14 +13,13 @@ import pytest
 from tests.cluster.release import Release, run
 from tests.cluster.workload import Tpch
 
+IMAGE = os.environ.get("KEYAKI_TEST_IMAGE")
+
+collect_ignore_glob = [] if IMAGE else ["test_*.py"]
+
 
 @pytest.fixture(scope="session")
-def image():
-    return os.environ.get("KEYAKI_TEST_IMAGE") or pytest.skip("`make test-cluster` runs these")
-
-
-@pytest.fixture(scope="session")
-def namespace(image):
+def namespace():
     name = f"keyaki-test-{secrets.token_hex(3)}"
     metadata = {"name": name, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
     manifest = {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
@@ -30,13 +29,13 @@ def namespace(image):
 
 
 @pytest.fixture(scope="session")
-def tpch(image, tmp_path_factory):
+def tpch(tmp_path_factory):
     return Tpch(tmp_path_factory.mktemp("tpch"))
 
 
 @pytest.fixture(scope="session")
-def installed(image, namespace, tpch):
-    release = Release("keyaki", namespace, image)
+def installed(namespace, tpch):
+    release = Release("keyaki", namespace, IMAGE)
     try:
         release.install()
         release.wait_until_ready()  # Helm 3 does not wait for custom resources.
