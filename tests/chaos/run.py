@@ -37,7 +37,7 @@ def run_chaos(folder, *, seed, faults, use_s3=True, leaves=3, say=print):
                 number = next(numbers)
                 if kinds is OF_PROCESSES:
                     deployment.wait_until_whole()
-                elif number % _VACUUM_EVERY == 0:
+                if number % _VACUUM_EVERY == 0:
                     deployment.start_vacuum()
                 done = sum(n for (_, outcome), n in work.counts.copy().items() if outcome == "ok")
                 say(f"{number:4} {name:30} {done:6} checked, {len(work.violations)} violations")
