@@ -1,6 +1,5 @@
 """The catalog's journal: datasets, routines, and the id behind each table's name."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -17,7 +16,7 @@ V = TypeVar("V")
 
 
 class FormerTable(msgspec.Struct, frozen=True):
-    """One that was dropped or replaced. Running queries and time travel may still read it."""
+    """A name that a table has lost. Running queries and time travel may still read by it."""
 
     name: TableName
     until_ms: int
@@ -38,9 +37,8 @@ class CatalogState(State[CatalogEntry]):
         self.datasets: dict[DatasetName, Dataset] = {}
         self.tables: dict[TableName, str] = {}
         self.routines: dict[TableName, Routine] = {}
+        # Oldest first, by "<table id>/<catalog version>": a renamed table loses several names.
         self.former: dict[str, FormerTable] = {}
-        # The last version at which a dataset, or the set of its tables, changed.
-        self.changed: defaultdict[DatasetName, int] = defaultdict(int)
 
     def apply(self, entry: CatalogEntry) -> None:
         super().apply(entry)
@@ -48,8 +46,6 @@ class CatalogState(State[CatalogEntry]):
         _update(self.tables, entry.tables)
         _update(self.routines, entry.routines)
         _update(self.former, entry.former)
-        self.changed.update((name, entry.version) for name, _ in entry.datasets)
-        self.changed.update((DatasetName.of(name), entry.version) for name, _ in entry.tables)
 
     def as_entry(self) -> CatalogEntry:
         return CatalogEntry(
@@ -85,8 +81,23 @@ class CatalogState(State[CatalogEntry]):
         entry = CatalogEntry()
         for name in names:
             entry.tables.append((name, None))
-            entry.former.append((self.tables[name], FormerTable(name, now_ms())))
+            key = f"{self.tables[name]}/{self.version}"
+            entry.former.append((key, FormerTable(name, now_ms())))
         return entry
+
+    def table_ids(self) -> set[str]:
+        """Of the tables that have a name, or lately had one."""
+        return {*self.tables.values(), *map(_table_id, self.former)}
+
+    def id_at(self, name: TableName, time_ms: int) -> str:
+        """The table that had the name then, even if it was since dropped, replaced or renamed."""
+        since = max(time_ms, self.dataset(DatasetName.of(name)).created_ms)
+        for key, former in self.former.items():
+            if former.name == name and former.until_ms > since:
+                return _table_id(key)
+        if name not in self.tables:
+            raise self.missing("Table", name)
+        return self.tables[name]
 
     def _names_in(self, dataset: DatasetName, names: Iterable[TableName]) -> list[TableName]:
         self.dataset(dataset)
@@ -115,6 +126,10 @@ class _Codec:
 
     def decode_checkpoint(self, data: bytes) -> CatalogEntry:
         return self.decode(data)
+
+
+def _table_id(former_key: str) -> str:
+    return former_key.partition("/")[0]
 
 
 def _update(values: dict[K, V], changes: Iterable[tuple[K, V | None]]) -> None:

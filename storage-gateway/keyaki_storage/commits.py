@@ -50,12 +50,14 @@ def entry_for(commit: Commit, state: TableState) -> TableEntry | None:
         raise _conflict(current, "rows that this statement changes were rewritten")
 
     truncates = commit.disposition is Disposition.TRUNCATE
+    if truncates and commit.read_version not in (None, state.version):
+        raise _conflict(current, "it changed while it was being rewritten")
     if commit.disposition is Disposition.IF_EMPTY and _in_partition(state, commit.partition):
         raise Duplicate(f"Already Exists: Table {current.name}")
     remove = _in_partition(state, commit.partition) if truncates else {*commit.remove}
     if truncates and commit.partition is None:
         table = replace(current, fields=commit.table.fields, clustering=commit.table.clustering)
-        table = replace(with_ingestion_time(table), retired=commit.table.retired)
+        table = replace(with_ingestion_time(table), retired=())  # No shard holds them now.
         _check_shards(commit, table, set())
     else:
         if dropped := {field.physical for field in commit.table.fields} & {*current.retired}:
@@ -153,7 +155,7 @@ def _partition_layout(table: Table) -> object:
     if spec is None:
         return None
     column = table.field(spec.column)
-    spec = replace(spec, column=column.physical if column else spec.column)
+    spec = replace(spec, column=(column.physical if column else spec.column).lower())
     return replace(spec, expiration_ms=None) if isinstance(spec, TimePartitioning) else spec
 
 

@@ -2,7 +2,8 @@
 
 A row is rewritten only into a run at least three times the size of its last one, so at most a few
 times, until the table falls quiet and the crumbs are swept together. Compaction yields: it gives up
-if DML holds the table or has changed its shards.
+if DML holds the table or has changed its shards. So that one statement after another cannot starve
+it, a statement first waits for a merge that is overdue.
 """
 
 from collections import defaultdict
@@ -12,15 +13,15 @@ from itertools import accumulate
 from prometheus_client import Counter
 
 from keyaki.core.shard_names import run_of
-from keyaki.core.shard_reader import read_shard
+from keyaki.core.shard_reader import decode_shard
 from keyaki.core.shard_writer import ShardWriter
-from keyaki.core.store import ObjectStore, now_ms
-from keyaki.core.tables import Shard
+from keyaki.core.store import now_ms
+from keyaki.core.tables import Shard, Table
 from keyaki_storage.table_log import TableLog
 from keyaki_storage.table_state import Operation, TableEntry, TableState
+from keyaki_storage.warehouse import Warehouse
 
-QUIET_MS = 15_000
-
+_QUIET_MS = 15_000
 _SMALL_ROWS = 250_000
 _SMALL_BYTES = 16 * 2**20
 _CRUMB_ROWS = 50_000
@@ -29,30 +30,33 @@ _MIN_CRUMBS = 3
 _MAX_MERGED_ROWS = 750_000
 _MAX_MERGED_SHARDS = 512
 _GROWTH = 3
+_OVERDUE_SHARDS = 64
+_READ_AHEAD_BYTES = 32 * 2**20
 
 _MERGED = Counter("keyaki_compacted_shards", "Shards that compaction merged into larger ones")
 
 Run = list[Shard]
 
 
-def compact(store: ObjectStore, log: TableLog, *, quiet: bool) -> bool:
+def compact(warehouse: Warehouse, log: TableLog, *, quiet: bool) -> bool:
     """Merges one group of shards in each partition that needs it. False if there was no such."""
-    with log.lock:
-        table, shards = log.state.table, [*log.state.shards.values()]
-    groups = [*choose(shards, quiet=quiet)]
+    table, groups = _candidates(log, quiet)
     for group in groups:
         if log.is_held:
             break
-        writer = ShardWriter(store, table.write_target(), _MAX_MERGED_ROWS)
-        for shard in group:
-            for rows in read_shard(store, shard, table.fields):
-                writer.write_conformed(rows)
-        _swap(log, group, writer.finish())
+        _swap(log, group, _merged(warehouse, table, group))
     return bool(groups)
 
 
+def compact_overdue(warehouse: Warehouse, log: TableLog) -> None:
+    table, groups = _candidates(log, quiet=False)
+    group = max(groups, key=len, default=[])
+    if len(group) >= _OVERDUE_SHARDS:
+        _swap(log, group, _merged(warehouse, table, group))
+
+
 def is_quiet(log: TableLog) -> bool:
-    return now_ms() - log.state.modified_ms > QUIET_MS
+    return now_ms() - log.state.modified_ms > _QUIET_MS
 
 
 def choose(shards: Iterable[Shard], *, quiet: bool) -> Iterator[list[Shard]]:
@@ -66,6 +70,12 @@ def choose(shards: Iterable[Shard], *, quiet: bool) -> Iterator[list[Shard]]:
             yield sorted((shard for run in small[:count] for shard in run), key=lambda s: s.key)
 
 
+def _candidates(log: TableLog, quiet: bool) -> tuple[Table, list[list[Shard]]]:
+    with log.lock:
+        table, shards = log.state.table, [*log.state.shards.values()]
+    return table, [*choose(shards, quiet=quiet)]
+
+
 def _how_many(sizes: list[int], quiet: bool) -> int:
     """How many of the smallest runs to merge."""
     best = 0
@@ -76,6 +86,18 @@ def _how_many(sizes: list[int], quiet: bool) -> int:
         if grows or (quiet and count >= _MIN_CRUMBS and size < _CRUMB_ROWS):
             best = count
     return best
+
+
+def _merged(warehouse: Warehouse, table: Table, group: list[Shard]) -> list[Shard]:
+    """Fetches side by side: one at a time, S3 gives small shards slower than they are streamed."""
+    writer = ShardWriter(warehouse.store, table.write_target(), _MAX_MERGED_ROWS)
+    step = max(1, _READ_AHEAD_BYTES // max(shard.size for shard in group))
+    for start in range(0, len(group), step):
+        keys = (shard.key for shard in group[start : start + step])
+        for data in warehouse.each(warehouse.store.get, keys):
+            for rows in decode_shard(data, table.fields):
+                writer.write_conformed(rows)
+    return writer.finish()
 
 
 def _swap(log: TableLog, old: list[Shard], new: list[Shard]) -> None:

@@ -1,7 +1,9 @@
 """A table's entries as Delta Lake actions, so that other engines can read the table in place.
 
 The log is written here and not through deltalake's transactions, which do not sync, cannot add a
-column in the commit that adds its shards, and have no place for a shard's own statistics.
+column in the commit that adds its shards, and have no place for a shard's own statistics. Left out:
+column mapping, so other engines see physical names, and tombstones in checkpoints, which only
+another program's vacuum would read.
 """
 
 import uuid

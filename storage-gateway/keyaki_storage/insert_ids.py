@@ -72,6 +72,7 @@ class InsertIds:
         self._commits: dict[int, _Commit] = {}
         self._count = 0
         self._weight = 0
+        self._forgotten_ms = 0  # The time of the last commit that there was no room for.
         self._sorted: list[_Hashes] = []
 
     def catch_up(self, log: TableLog) -> None:
@@ -110,11 +111,16 @@ class InsertIds:
         commits = [c for c in map(self._commits.get, numbers) if c and c.time_ms >= since]
         return {id_ for commit in commits for id_ in self._read(commit.shards)}.intersection(ids)
 
+    def reaches_back_to(self, time_ms: int) -> bool:
+        return time_ms >= max(self._forgotten_ms, now_ms() - _LONGEST_MS)
+
     def _forget(self, latest_ms: int) -> None:
         for number in range(next(iter(self._commits)), self._count):
             if _is_kept(self._commits[number].time_ms, latest_ms, self._weight):
                 break
-            self._weight -= self._commits.pop(number).weight
+            commit = self._commits.pop(number)
+            self._weight -= commit.weight
+            self._forgotten_ms = max(self._forgotten_ms, commit.time_ms)
         self._sorted = [run for run in self._sorted if run.last_commit in self._commits]
 
     def _read_back(self, log: TableLog, version: int) -> Iterator[TableEntry]:
@@ -123,7 +129,10 @@ class InsertIds:
         latest_ms = weight = 0
         for start in range(0, len(versions), _READ_AHEAD):
             for entry in self._warehouse.each(log.entry, versions[start : start + _READ_AHEAD]):
-                if entry is None or not _is_kept(entry.time_ms, latest_ms, weight):
+                if entry is None:
+                    return
+                if not _is_kept(entry.time_ms, latest_ms, weight):
+                    self._forgotten_ms = entry.time_ms
                     return
                 if entry.operation is Operation.STREAM:
                     latest_ms = latest_ms or entry.time_ms

@@ -43,6 +43,7 @@ class Batch:
     partition: str | None
     rows: pa.Table
     ids: list[str]
+    sent_ms: int
 
 
 def parse(request: Insert, table: Table) -> Body:
@@ -84,15 +85,16 @@ def to_batch(
         for index in _outside(rows, table, partition):
             reject(index, "", f"The row does not belong to partition {partition}")
     if not problems:
-        return Batch(table, partition, rows, ids), []
+        return Batch(table, partition, rows, ids, request.sent_ms), []
 
     valid = [index for index in range(len(ids)) if index not in problems]
     errors = [RowErrors(index, tuple(found)) for index, found in problems.items()]
     if not body.skip_invalid_rows:
         errors += [RowErrors(index, _STOPPED) for index in valid]
         valid = []
-    batch = Batch(table, partition, rows.take(pa.array(valid, pa.int64())), [ids[i] for i in valid])
-    return batch, sorted(errors, key=lambda row: row.index)
+    rows, ids = rows.take(pa.array(valid, pa.int64())), [ids[i] for i in valid]
+    errors.sort(key=lambda row: row.index)
+    return Batch(table, partition, rows, ids, request.sent_ms), errors
 
 
 def _outside(rows: pa.Table, table: Table, partition: str) -> list[int]:

@@ -140,16 +140,21 @@ class Journal(Generic[E, S]):
         self._store.delete([key])
         return None
 
-    def as_of(self, time_ms: int) -> S | None:
-        """The state at a past time, or None if the journal does not reach back to it."""
+    def version_at(self, time_ms: int) -> int:
+        """The last version written by then. Before the journal's start, one that it lacks."""
 
         def written(version: int) -> int:
             entry = self.entry(version)
             return entry.time_ms if entry else 0  # One that was trimmed.
 
-        version = self.state.version
-        if self.state.time_ms > time_ms:
-            version = bisect_right(range(version + 1), time_ms, key=written) - 1
+        with self.lock:
+            latest, latest_ms = self.state.version, self.state.time_ms
+        if latest_ms <= time_ms:
+            return latest
+        return bisect_right(range(latest + 1), time_ms, key=written) - 1
+
+    def state_at(self, version: int) -> S | None:
+        """None if the journal does not reach back to that version."""
         state = self._restored(self._checkpoint_before(version))
         while state.version < version and (entry := self.entry(state.version + 1)):
             state.apply(entry)
@@ -161,7 +166,7 @@ class Journal(Generic[E, S]):
             self._checkpoint()
 
     def trim(self, oldest: S) -> None:
-        """Deletes the history before `oldest`, a state from `as_of`."""
+        """Deletes the history before `oldest`, a state from `state_at`."""
         bound = self._key(oldest.version, "")
         stale = [*takewhile(bound.__gt__, (found.key for found in self._store.list(self._prefix)))]
         if stale:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from weakref import WeakKeyDictionary
 
+from keyaki.core.gateway import HoldCompaction
 from keyaki.core.store import now_ms
 from keyaki_storage import compaction, vacuum
 from keyaki_storage.table_log import TableLog
@@ -22,8 +23,8 @@ _IDLE_SECONDS = 900
 class Maintenance:
     def __init__(self, warehouse: Warehouse) -> None:
         self._warehouse = warehouse
-        # The version, and whether the table was quiet, when it last had nothing to compact.
-        self._settled: WeakKeyDictionary[TableLog, tuple[int, bool]] = WeakKeyDictionary()
+        # The version, and whether the table was quiet and held, when it last needed nothing.
+        self._settled: WeakKeyDictionary[TableLog, tuple[int, bool, bool]] = WeakKeyDictionary()
 
     async def run(self) -> None:
         await asyncio.gather(
@@ -35,13 +36,14 @@ class Maintenance:
         """Compacts and checkpoints the tables that are in use."""
         self._warehouse.catalog.checkpoint_if_due()
         for table in self._warehouse.logs_in_use(_IDLE_SECONDS):
-            now = (table.state.version, compaction.is_quiet(table))
-            if table.is_held or self._settled.get(table) == now:
+            quiet, held = compaction.is_quiet(table), table.is_held
+            now = (table.state.version, quiet, held)
+            if self._settled.get(table) == now:
                 continue
             self._settled[table] = now  # Also after a failure, which would only repeat.
             with _logging_failure("Compaction", table.id):
                 table.checkpoint_if_due()
-                if compaction.compact(self._warehouse.store, table, quiet=now[1]):
+                if not held and compaction.compact(self._warehouse, table, quiet=quiet):
                     del self._settled[table]
 
     def vacuum(self, time_ms: int) -> None:
@@ -53,8 +55,16 @@ class Maintenance:
         for name in names:
             with _logging_failure("Vacuum", str(name)):
                 if table := warehouse.find([name])[0]:
-                    vacuum.vacuum_table(warehouse.store, table, vacuum.horizon(warehouse, time_ms))
+                    vacuum.vacuum_table(warehouse, table, time_ms)
         vacuum.vacuum_warehouse(warehouse, time_ms)
+
+
+def hold_compaction(warehouse: Warehouse, request: HoldCompaction) -> None:
+    table = warehouse.open(request.name)
+    if request.seconds and not table.is_held:
+        with _logging_failure("Compaction", table.id):
+            compaction.compact_overdue(warehouse, table)
+    table.hold(request.holder, request.seconds)
 
 
 async def _repeat(work: Callable[[], None], first_seconds: float, seconds: float) -> None:

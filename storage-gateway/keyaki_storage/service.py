@@ -5,6 +5,7 @@ import logging
 import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Annotated
 
 import msgspec
@@ -18,7 +19,7 @@ from keyaki.core.http_server import answer, application, listening, run_service,
 from keyaki.core.settings import from_environment
 from keyaki.core.store import TEMPORARY, ObjectStore, StoreSettings, open_store
 from keyaki_storage.datasets import Datasets
-from keyaki_storage.maintenance import Maintenance
+from keyaki_storage.maintenance import Maintenance, hold_compaction
 from keyaki_storage.streaming import Streams
 from keyaki_storage.warehouse import Warehouse
 
@@ -55,7 +56,7 @@ def gateway_application(network: Network, warehouse: Warehouse) -> web.Applicati
     serve(gateway.COMMIT, warehouse.commit)
     serve(gateway.GET_SNAPSHOT, warehouse.snapshot)
     serve(gateway.GET_VERSIONS, warehouse.versions)
-    serve(gateway.HOLD_COMPACTION, warehouse.hold_compaction)
+    serve(gateway.HOLD_COMPACTION, partial(hold_compaction, warehouse))
     serve(gateway.GET_TABLE, warehouse.table)
     serve(gateway.LIST_TABLES, warehouse.tables)
     serve(gateway.UPDATE_TABLE, warehouse.update)

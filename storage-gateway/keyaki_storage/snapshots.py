@@ -2,14 +2,16 @@
 
 from msgspec.structs import replace
 
-from keyaki.core.catalog import DatasetName, TableSummary
+from keyaki.core.catalog import TableSummary
 from keyaki.core.errors import KeyakiError
 from keyaki.core.gateway import GetSnapshot, SnapshotChange
 from keyaki.core.store import ObjectStore, now_ms
 from keyaki.core.tables import Shard, Table, TableName
-from keyaki_storage.catalog import CatalogState
 from keyaki_storage.table_log import TableLog
 from keyaki_storage.table_state import TableState
+
+# Bounds the history of a table that is streamed to without pause.
+TIME_TRAVEL_COMMITS = 1_000_000
 
 _CLOCK_SKEW_MS = 5000
 
@@ -52,24 +54,15 @@ def change(request: GetSnapshot, state: TableState) -> SnapshotChange:
     )
 
 
-def id_at(catalog: CatalogState, name: TableName, time_ms: int) -> str:
-    """The table that had the name then, even if it has since been dropped or replaced."""
-    since = max(time_ms, catalog.dataset(DatasetName.of(name)).created_ms)
-    for table_id, former in catalog.former.items():
-        if former.name == name and former.until_ms > since:
-            return table_id
-    if name not in catalog.tables:
-        raise catalog.missing("Table", name)
-    return catalog.tables[name]
-
-
 def state_at(name: TableName, log: TableLog, time_ms: int, window_ms: int) -> TableState:
     now = now_ms()
     if time_ms > now + _CLOCK_SKEW_MS:
         problem = "it is in the future"
     elif time_ms < now - window_ms:
         problem = f"time travel reaches back {window_ms / 3_600_000:g} hours"
-    elif state := log.as_of(time_ms):
+    elif (version := log.version_at(time_ms)) < log.state.version - TIME_TRAVEL_COMMITS:
+        problem = f"time travel reaches back {TIME_TRAVEL_COMMITS:,} commits"
+    elif state := log.state_at(version):
         return state
     else:
         problem = "the table's history starts later"

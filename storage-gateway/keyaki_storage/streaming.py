@@ -32,6 +32,8 @@ MAX_WAITING_BYTES = 64 * 2**20
 _PARSERS = 2  # A parsed request takes some ten times its size, and parsing holds the GIL anyway.
 _TRIES = 5
 _IDLE_SECONDS = 900
+# One request can cause these, by its partitions or its age, and must not fail the rest.
+_FAULTS_OF_ONE = (Reason.QUOTA_EXCEEDED, Reason.TIMEOUT)
 
 _ROWS = Counter("keyaki_streamed_rows", "Rows of insertAll requests", ["outcome"])
 _WAITING = Gauge("keyaki_streaming_waiting_bytes", "Size of the insertAll requests under way")
@@ -134,9 +136,9 @@ class _Stream:
         try:
             await asyncio.to_thread(self._write, [batch for batch, _ in group])
         except Exception as error:
-            is_quota = isinstance(error, KeyakiError) and error.reason is Reason.QUOTA_EXCEEDED
+            of_one = isinstance(error, KeyakiError) and error.reason in _FAULTS_OF_ONE
             for batch, stored in group:
-                if is_quota and len(group) > 1:  # One request's partitions must not fail the rest.
+                if of_one and len(group) > 1:
                     await self._write_group([(batch, stored)])
                 else:
                     stored.set_exception(error)
@@ -157,6 +159,9 @@ class _Stream:
 
         def propose(state: TableState) -> TableEntry | None:
             commits.entry_for(commit, state)
+            if not self._ids.reaches_back_to(min(batch.sent_ms for batch in batches)):
+                message = "The request took too long, and its rows may or may not have been stored"
+                raise KeyakiError(message, reason=Reason.TIMEOUT)
             return entry if state.version == self._ids.version else None
 
         while not log.append(propose):

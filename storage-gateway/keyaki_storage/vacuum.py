@@ -1,9 +1,10 @@
 """Deletes what nothing can read any more.
 
 The horizon is the oldest time whose snapshot a running query may hold: the time-travel window and
-then a job's life ago. A shard that was written a job's life before the horizon, and was not live at
-it, is in no later snapshot, since a shard that old is refused by any commit. That one rule covers
-shards that were replaced and those that a failed attempt left behind.
+then a job's life ago, or later for a table with more commits than time travel reaches. A shard that
+was written a job's life before the horizon, and was not live at it, is in no later snapshot, since
+a shard that old is refused by any commit. That one rule covers shards that were replaced and those
+that a failed attempt left behind.
 """
 
 import re
@@ -13,6 +14,7 @@ from prometheus_client import Counter
 from keyaki.core.shard_names import written_ms
 from keyaki.core.store import TEMPORARY, ObjectStore, StoredObject
 from keyaki.core.tables import TABLES
+from keyaki_storage import snapshots
 from keyaki_storage.catalog import CatalogEntry, CatalogState
 from keyaki_storage.commits import JOB_LIFE_MS
 from keyaki_storage.table_log import TableLog
@@ -24,14 +26,13 @@ _TABLE_FOLDER = re.compile(f"{TABLES}([0-9a-f]{{32}})/")
 _DELETED = Counter("keyaki_vacuumed_objects", "Shards and other objects that vacuum deleted")
 
 
-def horizon(warehouse: Warehouse, now_ms: int) -> int:
-    return now_ms - warehouse.time_travel_ms - JOB_LIFE_MS
-
-
-def vacuum_table(store: ObjectStore, log: TableLog, horizon_ms: int) -> None:
-    oldest = log.as_of(horizon_ms)
+def vacuum_table(warehouse: Warehouse, log: TableLog, now_ms: int) -> None:
+    store, horizon_ms = warehouse.store, _horizon(warehouse, now_ms)
+    by_count = log.version_at(now_ms - JOB_LIFE_MS) - snapshots.TIME_TRAVEL_COMMITS
+    oldest = log.state_at(max(log.version_at(horizon_ms), by_count))
     if oldest is None:
         return
+    horizon_ms = max(horizon_ms, oldest.time_ms)
     log.trim(oldest)
     dead = []
     for found in store.list(log.prefix):
@@ -46,21 +47,21 @@ def vacuum_table(store: ObjectStore, log: TableLog, horizon_ms: int) -> None:
 def vacuum_warehouse(warehouse: Warehouse, now_ms: int) -> None:
     """Deletes old catalog entries, scratch objects, and the folders of tables that have no name."""
     store, catalog = warehouse.store, warehouse.catalog
-    horizon_ms = horizon(warehouse, now_ms)
+    horizon_ms = _horizon(warehouse, now_ms)
 
     def forget(state: CatalogState) -> CatalogEntry | None:
-        gone = [id_ for id_, former in state.former.items() if former.until_ms < horizon_ms]
-        return CatalogEntry(former=[(id_, None) for id_ in gone]) if gone else None
+        gone = [key for key, former in state.former.items() if former.until_ms < horizon_ms]
+        return CatalogEntry(former=[(key, None) for key in gone]) if gone else None
 
     folders = [match for key in store.folders(TABLES) if (match := _TABLE_FOLDER.fullmatch(key))]
     catalog.catch_up()
     if catalog.state.version < 0:
         return  # With its catalog lost, every table would look abandoned.
     catalog.append(forget)
-    if oldest := catalog.as_of(horizon_ms):
+    if oldest := catalog.state_at(catalog.version_at(horizon_ms)):
         catalog.trim(oldest)
     with catalog.lock:
-        known = {*catalog.state.tables.values(), *catalog.state.former}
+        known = catalog.state.table_ids()
     for folder in folders:
         if folder[1] not in known:
             objects = [*store.list(folder[0])]
@@ -68,6 +69,10 @@ def vacuum_warehouse(warehouse: Warehouse, now_ms: int) -> None:
                 _delete(store, [found.key for found in objects])
     expired_ms = now_ms - _TEMPORARY_LIFE_MS
     _delete(store, [found.key for found in store.list(TEMPORARY) if found.modified_ms < expired_ms])
+
+
+def _horizon(warehouse: Warehouse, now_ms: int) -> int:
+    return now_ms - warehouse.time_travel_ms - JOB_LIFE_MS
 
 
 def _touched_ms(found: StoredObject) -> int:

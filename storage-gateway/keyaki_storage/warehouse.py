@@ -101,22 +101,18 @@ class Warehouse:
 
     def versions(self, request: gateway.GetVersions) -> list[str | None]:
         logs = self.find(request.tables)
-        catalog = self.catalog.state
+        routines = map(self.catalog.state.routines.get, request.routines)
         return [
             *(log.state.table.stamp(log.state.version) if log else None for log in logs),
-            *(
-                found.etag if found else None
-                for found in map(catalog.routines.get, request.routines)
-            ),
-            *(str(catalog.changed[d]) if d in catalog.datasets else None for d in request.datasets),
+            *(routine.etag if routine else None for routine in routines),
         ]
 
     def commit(self, commit: Commit) -> Table:
         name = commit.table.name
         [log] = self.find([name])
-        if commit.key in self.catalog.state.keys:
+        if commit.key in self.catalog.state.keys or self._left_with_its_table(commit, log):
             return commit.table if log is None else snapshots.described(name, log.state)
-        if log is None or commit.disposition in (Disposition.CREATE, Disposition.REPLACE):
+        if log is None or commit.creates:
             try:
                 return self._create(commit)
             except Duplicate:
@@ -140,8 +136,9 @@ class Warehouse:
             catalog.dataset(DatasetName.of(request.new_name))
             if request.new_name in catalog.tables:
                 raise Duplicate(f"Already Exists: Table {request.new_name}")
-            table_id = catalog.tables[request.name]
-            return CatalogEntry(tables=[(request.name, None), (request.new_name, table_id)])
+            entry = catalog.without_tables([request.name])
+            entry.tables.append((request.new_name, catalog.tables[request.name]))
+            return entry
 
         check_table_name(request.new_name)
         self.find([request.name, request.new_name])
@@ -156,8 +153,13 @@ class Warehouse:
         self.catalog.catch_up()  # A table whose log is damaged can still be dropped.
         self.catalog.append(propose, request.key)
 
-    def hold_compaction(self, request: gateway.HoldCompaction) -> None:
-        self.open(request.name).hold(request.holder, request.seconds)
+    def _left_with_its_table(self, commit: Commit, named: TableLog | None) -> bool:
+        """Whether the commit was applied, to a table that has since lost the name."""
+        if commit.creates or commit.create_if_needed or (named and named.id == commit.table.id):
+            return False
+        log = self.log(commit.table.id)
+        log.catch_up()
+        return commit.key in log.state.keys
 
     def _create(self, commit: Commit) -> Table:
         name = commit.table.name
@@ -167,16 +169,16 @@ class Warehouse:
             if name in catalog.tables and commit.disposition is not Disposition.REPLACE:
                 raise Duplicate(f"Already Exists: Table {name}")
             entry = catalog.without_tables([name] if name in catalog.tables else [])
-            entry.tables = [(name, log.id)]
+            entry.tables = [(name, table_id)]
             return entry
 
-        creates = commit.disposition in (Disposition.CREATE, Disposition.REPLACE)
-        if not (creates or commit.create_if_needed):
+        if not (commit.creates or commit.create_if_needed):
             raise self.catalog.state.missing("Table", name)
-        log = self.log(uuid.UUID(commit.table.id).hex)
+        table_id = uuid.UUID(commit.table.id).hex
         with self.catalog.lock:
             propose(self.catalog.state)
             dataset = self.catalog.state.dataset(DatasetName.of(name))
+        log = self.log(table_id)
         log.catch_up()
         if log.state.version < 0:
             moved = replace(commit, add=self._copied_in(commit.add, log))
@@ -213,6 +215,6 @@ class Warehouse:
     def _as_of(self, name: TableName, time_ms: int) -> TableState:
         self.find([name])
         with self.catalog.lock:
-            log = self.log(snapshots.id_at(self.catalog.state, name, time_ms))
+            log = self.log(self.catalog.state.id_at(name, time_ms))
         log.catch_up()
         return snapshots.state_at(name, log, time_ms, self.time_travel_ms)

@@ -1,20 +1,21 @@
 """A gateway's parts in this process, over a real store."""
 
 import json
+import time
 import warnings
 
 import pyarrow as pa
 from deltalake import DeltaTable
 
 from keyaki.core.catalog import Dataset, DatasetName
-from keyaki.core.gateway import Commit, Disposition, GetSnapshot, Insert, PutDataset
+from keyaki.core.gateway import Commit, Disposition, GetSnapshot, HoldCompaction, Insert, PutDataset
 from keyaki.core.shard_reader import read_shard
 from keyaki.core.shard_writer import ShardWriter
-from keyaki.core.store import open_store
+from keyaki.core.store import now_ms, open_store
 from keyaki.core.tables import Field, Table, TableName, new_table_id
 from keyaki.core.types import Kind
 from keyaki_storage.datasets import Datasets
-from keyaki_storage.maintenance import Maintenance
+from keyaki_storage.maintenance import Maintenance, hold_compaction
 from keyaki_storage.streaming import Streams
 from keyaki_storage.warehouse import Warehouse
 
@@ -22,6 +23,14 @@ HOUR_MS = 3_600_000
 DATASET = DatasetName("p", "d")
 NAME = TableName("p", "d", "t")
 ID = Field("id", Kind.INT64)
+
+
+def moment():
+    """A time with no commit in the same millisecond."""
+    time.sleep(0.002)
+    now = now_ms()
+    time.sleep(0.002)
+    return now
 
 
 class Gateway(Warehouse):
@@ -57,6 +66,9 @@ class Gateway(Warehouse):
         entries = [{"json": row, "insertId": id_} for row, id_ in zip(rows, ids, strict=True)]
         body = json.dumps({"rows": entries, **options}).encode()
         return await self.streams.insert(Insert(name, body, defaults or {}))
+
+    def hold(self, seconds):
+        hold_compaction(self, HoldCompaction(NAME, "job", seconds))
 
     def shards(self, name=NAME):
         return self.snapshot(GetSnapshot(name)).added

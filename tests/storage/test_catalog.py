@@ -1,4 +1,3 @@
-import time
 from datetime import date
 
 import pytest
@@ -11,15 +10,7 @@ from keyaki.core.gateway import Commit, DeleteTable, Disposition, GetVersions, U
 from keyaki.core.store import now_ms
 from keyaki.core.tables import Field, Mode, RangePartitioning, Table, TimePartitioning, new_table_id
 from keyaki.core.types import INT64, Kind
-from tests.storage.gateway import DATASET, HOUR_MS, ID, NAME
-
-
-def moment():
-    """A time with no commit in the same millisecond."""
-    time.sleep(0.002)
-    now = now_ms()
-    time.sleep(0.002)
-    return now
+from tests.storage.gateway import DATASET, HOUR_MS, ID, NAME, moment
 
 
 def nested(depth):
@@ -47,7 +38,7 @@ def test_versions_change_with_everything_that_a_result_depends_on(gateway):
     seen = []
 
     def note():
-        seen.append(tuple(other.versions(GetVersions((NAME,), (NAME,), (DATASET,)))))
+        seen.append(tuple(other.versions(GetVersions((NAME,), (NAME,)))))
 
     note()
     table = gateway.create()
@@ -56,7 +47,6 @@ def test_versions_change_with_everything_that_a_result_depends_on(gateway):
         lambda: gateway.append(table, [1]),
         lambda: gateway.update(UpdateTable(replace(table, description="new"), None)),
         lambda: gateway.create(disposition=Disposition.REPLACE),
-        lambda: gateway.create(name=replace(NAME, table="other")),
         lambda: gateway.datasets.put_routine(messages.PutRoutine(routine, replace=False)),
         lambda: gateway.delete(DeleteTable(NAME)),
     ]:
@@ -164,3 +154,15 @@ def test_time_travel_sees_old_rows_schemas_and_replaced_tables(gateway):
         other.ids(NAME, before)
     with pytest.raises(KeyakiError, match="reaches back 24 hours"):
         other.ids(NAME, before - 25 * HOUR_MS)
+
+
+def test_time_travel_follows_a_name_through_a_swap(gateway):
+    new, old = replace(NAME, table="new"), replace(NAME, table="old")
+    gateway.append(gateway.create(), [1])
+    gateway.append(gateway.create(name=new), [2])
+    before = moment()
+    gateway.rename(messages.RenameTable(NAME, old))
+    gateway.rename(messages.RenameTable(new, NAME))
+    gateway.delete(DeleteTable(old))
+    gateway.maintenance.vacuum(now_ms() + 20 * HOUR_MS)
+    assert [gateway.another().ids(NAME, at) for at in (before, moment())] == [[1], [2]]

@@ -2,13 +2,14 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from keyaki.core.gateway import Commit, DeleteTable, Disposition, HoldCompaction, UpdateTable
+from keyaki.core.errors import KeyakiError
+from keyaki.core.gateway import Commit, DeleteTable, Disposition, UpdateTable
 from keyaki.core.shard_reader import read_shard
 from keyaki.core.store import TEMPORARY, now_ms
 from keyaki.core.tables import Field, Mode, RangePartitioning, Shard, new_table_id
 from keyaki.core.types import Kind
 from keyaki_storage import compaction
-from tests.storage.gateway import HOUR_MS, ID, NAME
+from tests.storage.gateway import HOUR_MS, ID, NAME, moment
 
 # Past the test gateway's day of time travel, and two lives of a job.
 LATER_MS = 40 * HOUR_MS
@@ -46,12 +47,25 @@ def test_compaction_waits_while_dml_holds_the_table(gateway):
     table = gateway.create()
     for n in range(8):
         gateway.append(table, [n])
-    gateway.hold_compaction(HoldCompaction(NAME, "job", 60))
+    gateway.hold(60)
     gateway.maintenance.tidy()
     assert len(gateway.shards()) == 8
-    gateway.hold_compaction(HoldCompaction(NAME, "job", 0))
+    gateway.hold(0)
     gateway.maintenance.tidy()
     assert len(gateway.shards()) == 1
+
+
+def test_one_statement_after_another_starves_neither_compaction_nor_checkpoints(gateway):
+    table = gateway.create()
+    for n in range(0, 100, 10):
+        gateway.hold(60)
+        for step in range(10):
+            gateway.append(table, [n + step])
+        gateway.maintenance.tidy()
+        gateway.hold(0)
+    assert len(gateway.shards()) == 31
+    assert gateway.ids() == list(range(100))
+    assert any(key.endswith("checkpoint.parquet") for key in gateway.stored())
 
 
 def test_compaction_does_not_bring_back_rows_that_another_gateway_deleted(gateway):
@@ -101,6 +115,25 @@ def test_vacuum_deletes_old_history_and_abandoned_shards(gateway):
     assert restarted.ids(NAME, now_ms()) == [2]
     restarted.append(table, [5])
     assert restarted.delta_rows() == [{"id": 2}, {"id": 5}]
+
+
+def test_history_is_bounded_by_commits_too(gateway, monkeypatch):
+    monkeypatch.setattr("keyaki_storage.snapshots.TIME_TRAVEL_COMMITS", 2)
+    table, times = gateway.create(), []
+    for n in range(6):
+        gateway.append(table, [n], disposition=Disposition.TRUNCATE)
+        times.append(moment())
+    everything = gateway.stored()
+    gateway.maintenance.vacuum(now_ms())
+    assert gateway.stored() == everything  # A running query may hold any of these snapshots.
+
+    monkeypatch.setattr("keyaki_storage.vacuum.JOB_LIFE_MS", 0)
+    gateway.maintenance.vacuum(now_ms())
+    assert sum(key.endswith(".json") for key in gateway.stored(table.prefix)) == 3
+    assert len(gateway.stored(f"{table.prefix}1")) == 3
+    assert [gateway.another().ids(NAME, at) for at in times[3:]] == [[3], [4], [5]]
+    with pytest.raises(KeyakiError, match="reaches back 2 commits"):
+        gateway.ids(NAME, times[2])
 
 
 def test_a_dropped_table_stays_until_time_travel_cannot_reach_it(gateway):

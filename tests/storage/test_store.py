@@ -37,7 +37,8 @@ def test_a_missing_object_is_not_found(store):
             read("nothing")
 
 
-def test_listing_is_in_order_of_key(store):
+def test_listing_is_in_order_of_key(store, monkeypatch):
+    monkeypatch.setattr("keyaki.core.store_folder._PAGE_KEYS", 2)
     keys = ["t/a-1", "t/a/1", "t/a/2", "t/a0", "t/b/c/1", "u/1"]
     for key in reversed(keys):
         store.put(key, b"x")

@@ -53,25 +53,20 @@ def extend(
         return result
 
     columns = merged(table.fields, fields, "")
-    extended = replace(table, fields=tuple(columns[: len(table.fields)]))
-    for column in columns[len(table.fields) :]:
-        extended = extended.with_column(column)
-    return extended
+    kept, added = columns[: len(table.fields)], columns[len(table.fields) :]
+    return replace(table, fields=(*kept, *table.stored_afresh(added)))
 
 
 def evolve(table: Table, fields: Sequence[Field]) -> Table:
     """The table with `fields` as its whole schema. Columns are matched by physical name."""
     known = {field.physical: field for field in table.fields}
-    used = {name.lower() for name in (*table.retired, *known)}
     columns = []
-    for field in fields:
+    for field, fresh in zip(fields, table.stored_afresh(fields), strict=True):
         if old := known.pop(field.physical, None):
             _check_evolution(table, old, field, "")
         else:
             _check_addable(table, field, "")
-            if field.physical.lower() in used:
-                field = table.with_column(field).fields[-1]
-        columns.append(field)
+        columns.append(field if old else fresh)
     return replace(table, fields=tuple(columns), retired=(*table.retired, *known))
 
 

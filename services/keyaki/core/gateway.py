@@ -7,6 +7,7 @@ import msgspec
 
 from keyaki.core.catalog import Dataset, DatasetName, Routine, TableSummary
 from keyaki.core.http_network import Route
+from keyaki.core.store import now_ms
 from keyaki.core.tables import ColumnDefault, Shard, Table, TableName
 from keyaki.core.types import Type
 
@@ -43,8 +44,13 @@ class Commit(Change, frozen=True, kw_only=True):
     # Fields that `table` adds or relaxes from REQUIRED become part of the schema.
     extend_schema: bool = False
     # The snapshot that an UPDATE, DELETE or MERGE read. It conflicts with later commits of that
-    # kind, and with truncation. Plain appends count as having come after it.
+    # kind, and with truncation. Plain appends count as having come after it, except
+    # that a TRUNCATE which read a snapshot conflicts with every later commit.
     read_version: int | None = None
+
+    @property
+    def creates(self) -> bool:
+        return self.disposition in (Disposition.CREATE, Disposition.REPLACE)
 
 
 class UpdateTable(Change, frozen=True):
@@ -82,7 +88,7 @@ class SnapshotChange(msgspec.Struct, frozen=True):
 class GetVersions(msgspec.Struct, frozen=True):
     tables: tuple[TableName, ...]
     routines: tuple[TableName, ...]
-    datasets: tuple[DatasetName, ...]
+    datasets: tuple[DatasetName, ...] = ()
 
 
 class HoldCompaction(msgspec.Struct, frozen=True):
@@ -115,6 +121,7 @@ class Insert(Change, frozen=True):
     name: TableName
     body: bytes  # The JSON of tabledata.insertAll, as the client sent it.
     defaults: dict[str, ColumnDefault] = {}
+    sent_ms: int = msgspec.field(default_factory=now_ms)  # For the first time.
 
 
 class RowError(msgspec.Struct, frozen=True):

@@ -55,17 +55,13 @@ class GatewayClient:
         return snapshot
 
     async def versions(
-        self,
-        tables: Sequence[TableName],
-        routines: Sequence[TableName] = (),
-        datasets: Sequence[DatasetName] = (),
+        self, tables: Sequence[TableName], routines: Sequence[TableName] = ()
     ) -> list[str | None]:
         """For each name in turn, text that changes whenever it does, or None if it is missing.
 
-        A table's is `Snapshot.stamp`, and a routine's is its etag. A dataset's changes when a table
-        enters or leaves it.
+        A table's is `Snapshot.stamp`, and a routine's is its etag.
         """
-        request = gateway.GetVersions(tuple(tables), tuple(routines), tuple(datasets))
+        request = gateway.GetVersions(tuple(tables), tuple(routines))
         return await self._call(gateway.GET_VERSIONS, request)
 
     async def commit(self, commit: Commit) -> Table:

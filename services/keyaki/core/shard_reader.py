@@ -13,8 +13,12 @@ _BATCH_ROWS = 16_384
 
 
 def read_shard(store: ObjectStore, shard: Shard, fields: Sequence[Field]) -> Iterator[pa.Table]:
+    return decode_shard(store.get(shard.key), fields)
+
+
+def decode_shard(data: bytes, fields: Sequence[Field]) -> Iterator[pa.Table]:
     """The columns `fields`, in their stored types. What the shard lacks is NULL."""
-    file = pq.ParquetFile(pa.BufferReader(store.get(shard.key)))
+    file = pq.ParquetFile(pa.BufferReader(data))
     present = {field.physical for field in fields} & set(file.schema_arrow.names)
     for batch in file.iter_batches(_BATCH_ROWS, columns=sorted(present), use_threads=False):
         columns = [

@@ -4,6 +4,7 @@ An object is written under a temporary name, synced, and then linked or renamed 
 crash never leaves part of one under its key.
 """
 
+import heapq
 import os
 import shutil
 import uuid
@@ -14,6 +15,8 @@ from typing import BinaryIO
 
 from keyaki.core.errors import KeyakiError, NotFound, Unavailable
 from keyaki.core.store import TEMPORARY, ObjectStore, StoredObject
+
+_PAGE_KEYS = 200_000  # Held at once by a listing. A streamed table's folder may have millions.
 
 
 class FolderStore(ObjectStore):
@@ -57,13 +60,12 @@ class FolderStore(ObjectStore):
             self._publish(os.link, self.local_path(source), key)
 
     def list(self, prefix: str, start_after: str = "") -> Iterator[StoredObject]:
-        found = self._scan(prefix[: prefix.rfind("/") + 1])
-        for key in sorted(key for key in found if key.startswith(prefix)):
+        for key in self._in_order(prefix, start_after):
             if key.endswith("/"):
                 yield from self.list(key, start_after)
-            elif key > start_after:
+            else:
                 with suppress(FileNotFoundError):
-                    stat = found[key].stat()
+                    stat = os.stat(self._path(key))
                     yield StoredObject(key, stat.st_size, stat.st_mtime_ns // 1_000_000)
 
     def folders(self, prefix: str) -> Iterator[str]:
@@ -83,10 +85,23 @@ class FolderStore(ObjectStore):
             raise KeyakiError(f"{key!r} is not a valid object key")
         return f"{self.location}/{key}"
 
-    def _scan(self, folder: str) -> dict[str, os.DirEntry[str]]:
+    def _in_order(self, prefix: str, start_after: str) -> Iterator[str]:
+        """The objects and folders at the level of `prefix` that a listing must visit."""
+
+        def keys_after(last: str) -> Iterator[str]:
+            for key in self._scan(prefix[: prefix.rfind("/") + 1]):
+                if key > last and key.startswith(prefix) and (key > start_after or key[-1] == "/"):
+                    yield key
+
+        page = heapq.nsmallest(_PAGE_KEYS, keys_after(""))
+        yield from page
+        while len(page) == _PAGE_KEYS:
+            page = heapq.nsmallest(_PAGE_KEYS, keys_after(page[-1]))
+            yield from page
+
+    def _scan(self, folder: str) -> Iterator[str]:
         with suppress(NotFound), _reading(folder), os.scandir(self._path(folder)) as scan:
-            return {folder + entry.name + "/" * entry.is_dir(): entry for entry in scan}
-        return {}
+            yield from (folder + entry.name + "/" * entry.is_dir() for entry in scan)
 
     @contextmanager
     def _staged(self, write: Callable[[BinaryIO], object]) -> Iterator[Path]:

@@ -125,11 +125,17 @@ class Table(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return next((f for f in self.fields if f.name.lower() == name.lower()), None)
 
     def with_column(self, field: Field) -> "Table":
-        """Adds a column, under a physical name that no shard of this table has used."""
+        return replace(self, fields=(*self.fields, *self.stored_afresh([field])))
+
+    def stored_afresh(self, columns: Iterable[Field]) -> list[Field]:
+        """New columns, under physical names that no shard of this table has used."""
         used = {name.lower() for name in (*self.retired, *(f.physical for f in self.fields))}
-        if field.name.lower() in used:
-            field = replace(field, stored_as=f"{field.name}_{uuid.uuid4().hex[:8]}")
-        return replace(self, fields=(*self.fields, field))
+        return [
+            replace(column, stored_as=f"{column.name}_{uuid.uuid4().hex[:8]}")
+            if column.physical.lower() in used
+            else column
+            for column in columns
+        ]
 
     def with_column_renamed(self, old: Field, name: str) -> "Table":
         renamed = replace(old, name=name, stored_as=old.physical)
