@@ -149,6 +149,34 @@ CASES = {
         "SELECT SUM(IF(k > 2, 0, (SELECT t.k FROM ten t WHERE t.k < ten.k))) FROM ten",
         [(1,)],
     ),
+    "nor when it groups an array": (
+        "SELECT SUM(IF(k > 1, (SELECT MAX(s) FROM (SELECT SUM(DIV(x, k - 1)) AS s"
+        " FROM UNNEST([2520, 2520]) x GROUP BY x)), 0)) FROM ten",
+        [(sum(5040 // n for n in range(1, 10)),)],
+    ),
+    "nor when its value is a struct": (
+        "SELECT SUM(IF(k > 99, (SELECT AS STRUCT i FROM many).i, 1)) FROM ten",
+        [(10,)],
+    ),
+    "a window's key may be a checked expression": (
+        "SELECT MAX(n) FROM (SELECT COUNT(*) OVER (PARTITION BY DIV(60, k) ORDER BY 1 / i) n"
+        " FROM many)",
+        [(120,)],
+    ),
+    "arrays inside arrays are flattened in order": (
+        "SELECT (SELECT STRING_AGG(FORMAT('%d%d%d', r.a, x, o)) FROM UNNEST([STRUCT(k AS a, [7, 8]"
+        " AS b), (2, NULL), (3, [9])]) r, UNNEST(r.b) x WITH OFFSET o) FROM ten WHERE k = 1",
+        [("170,181,390",)],
+    ),
+    "an ordered aggregate may take a subquery": (
+        "SELECT ARRAY_AGG((SELECT MAX(t.k) FROM ten t WHERE t.k < ten.k) ORDER BY k DESC LIMIT 2)"
+        " FROM ten",
+        [([9, 8],)],
+    ),
+    "a window over a constant partition has all rows": (
+        "SELECT MAX(n) FROM (SELECT ROW_NUMBER() OVER (PARTITION BY 1 ORDER BY i) n FROM many)",
+        [(600,)],
+    ),
     "a long interval survives an exchange": (
         "SELECT EXTRACT(HOUR FROM MAX(span)) FROM many"
         " JOIN (SELECT k, INTERVAL k * 8000000 HOUR AS span FROM ten) USING (k)",

@@ -6,7 +6,7 @@ between their bounds, and columns independent.
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from keyaki.core.stages import SHARD_KEY
@@ -57,7 +57,11 @@ class Estimate:
 
     @property
     def bytes(self) -> float:
-        return self.rows * max(1.0, sum(profile.width for profile in self.columns.values()))
+        return self.rows * self.width
+
+    @property
+    def width(self) -> float:
+        return max(1.0, sum(profile.width for profile in self.columns.values()))
 
     def profile(self, expr: Expr) -> Profile:
         """An array has the distinct count and the origin of its elements."""
@@ -73,7 +77,7 @@ class Estimate:
                 return replace(inside.profile(function.body), width=width)
             case Native(args=(values, *_)):
                 return replace(self.profile(values), width=width)
-            case Call(name="$case" | "IF", args=args):
+            case Call(name="$case", args=args):
                 outcomes = (*args[1::2], args[-1])
                 return Profile(width, sum(self.profile(outcome).distinct for outcome in outcomes))
         if expr.type.kind is Kind.BOOL:
@@ -183,18 +187,20 @@ def key_domain(side: Estimate, key: Expr) -> float:
     return max(1.0, side.rows if math.isinf(distinct) else distinct)
 
 
-def joined_rows(left: Estimate, right: Estimate, keys: Iterable[tuple[Expr, Expr]]) -> float:
-    # Several keys between the same two tables are one composite key, with at most as many values
-    # as the smaller table has rows.
-    domains: dict[tuple[ShardScan | None, ...], list[float]] = {}
-    for a, b in keys:
-        tables = (left.profile(a).origin, right.profile(b).origin)
-        domains.setdefault(tables, []).append(max(key_domain(left, a), key_domain(right, b)))
+def joined_rows(left: Estimate, right: Estimate, keys: Sequence[tuple[Expr, Expr]]) -> float:
+    # Keys that one side takes from one table are a composite key, which is likely to be unique in
+    # a table of the smaller side.
+    tables = [(left.profile(a).origin, right.profile(b).origin) for a, b in keys]
+    side = min((0, 1), key=lambda side: len({pair[side] for pair in tables}))
     rows = left.rows * right.rows
-    for scans, sizes in domains.items():
-        table_rows = (estimate(scan).rows for scan in scans if scan is not None)
-        smaller = min(table_rows, default=min(left.rows, right.rows))
-        rows /= max(*sizes, min(math.prod(sizes), smaller))
+    for table in {pair[side] for pair in tables}:
+        own = [i for i, pair in enumerate(tables) if pair[side] is table]
+        sizes = [max(key_domain(left, keys[i][0]), key_domain(right, keys[i][1])) for i in own]
+        unique = min(
+            max(estimate(scan).rows if (scan := tables[i][s]) else whole.rows for i in own)
+            for s, whole in enumerate((left, right))
+        )
+        rows /= max(*sizes, min(math.prod(sizes), unique))
     return max(rows, min(left.rows, right.rows, 1))
 
 

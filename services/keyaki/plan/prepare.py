@@ -16,7 +16,9 @@ from keyaki.plan.rewrites.decorrelate import decorrelate
 from keyaki.plan.rewrites.defer_scalar_errors import defer_scalar_errors
 from keyaki.plan.rewrites.expand_grouping_sets import expand_grouping_sets
 from keyaki.plan.rewrites.fold_constants import fold_constants
+from keyaki.plan.rewrites.guard_subqueries import guard_subqueries
 from keyaki.plan.rewrites.listify_subqueries import listify_subqueries
+from keyaki.plan.rewrites.name_operands import name_operands
 from keyaki.plan.rewrites.order_joins import order_joins
 from keyaki.plan.rewrites.place_ctes import place_ctes
 from keyaki.plan.rewrites.prune_columns import prune_columns
@@ -93,9 +95,11 @@ def _rewrite(relation: Relation) -> Relation:
         fold_constants,
         lambda tree: decorrelate(tree, _arrange),
         # These mend what DuckDB makes of the subqueries that are left.
+        guard_subqueries,
         spell_out_in,
         defer_scalar_errors,
         expand_grouping_sets,
+        name_operands,
         _arrange,
     ):
         relation = rewrite(relation)

@@ -25,6 +25,9 @@ from keyaki.plan.text import statement_text
 from keyaki.sql.expressions import Expr
 from keyaki.sql.relations import Aggregate, Filter, Relation, Window
 
+# Waves within waves multiply. Past this, failing for memory is kinder than running for days.
+_MAX_RERUNS = 64
+
 
 class Launcher:
     def __init__(self, runner: Runner, strategy: Strategy) -> None:
@@ -71,11 +74,9 @@ class Launcher:
         runs = await self._run(await self.settle(fragment), Write(target), stored=True)
         return [shard for _, report in runs for task in report.tasks for shard in task.shards]
 
-    async def _fill(
-        self, exchange: Exchange, wave: Expr | None = None, again: bool = False
-    ) -> None:
+    async def _fill(self, exchange: Exchange, wave: Expr | None = None, times: int = 1) -> None:
         producer = exchange.producer if wave is None else Filter(exchange.producer, wave)
-        runs = await self._run(producer, Hold(exchange.partitions), into=exchange, again=again)
+        runs = await self._run(producer, Hold(exchange.partitions), into=exchange, times=times)
         exchange.stages = [stage for stage, _ in runs]
         exchange.held = [
             Held(Piece(task.leaf, stage, task.index, partition), rows, size)
@@ -95,21 +96,21 @@ class Launcher:
         stored: bool = False,
         into: Exchange | None = None,
         shown: Relation | None = None,
-        again: bool = False,
+        times: int = 1,
     ) -> list[tuple[int, StageReport]]:
-        """One stage for each wave. `again` says that this fragment will be run once more."""
+        """One stage for each wave. `times` is how often later stages' waves will run it."""
         is_partitioned = into is not None and into.partitions > 1
         extra = _partition_of(into) if into is not None and is_partitioned else None
         statement = statement_text(fragment, stored=stored, extra=extra)
         exchanges = list(dict.fromkeys(read.exchange for read in statement.reads.values()))
         planned = [exchange for exchange in exchanges if exchange.rows is None]
-        waves, slots = self._waves(fragment), len(self._tasks.slots)
+        waves, slots = min(self._waves(fragment), _MAX_RERUNS // times), len(self._tasks.slots)
         in_waves = [exchange for exchange in planned if waves > 1 and _can_rerun(exchange)]
-        await all_or_none(self._fill(e, again=again) for e in planned if e not in in_waves)
+        await all_or_none(self._fill(e, times=times) for e in planned if e not in in_waves)
         runs: list[tuple[int, StageReport]] = []
         for wave in range(waves):
             await all_or_none(
-                self._fill(exchange, _in_wave(exchange, slots, wave, waves), again=True)
+                self._fill(exchange, _in_wave(exchange, slots, wave, waves), times=times * waves)
                 for exchange in in_waves
             )
             partitions = range(spread_of(fragment).partitions)
@@ -130,7 +131,7 @@ class Launcher:
             )
             runs.append((stage.id, await self._runner.run(stage)))
             self._runner.release(s for exchange in in_waves for s in exchange.stages)
-        done = (e for e in exchanges if not e.keep and (e in planned or not again))
+        done = (e for e in exchanges if not e.keep and (e in planned or times == 1))
         self._runner.release(stage for exchange in done for stage in exchange.stages)
         return runs
 

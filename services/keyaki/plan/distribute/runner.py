@@ -20,8 +20,8 @@ class Strategy:
     merge_limit: int = 4 * MB  # Groups or top rows that should fit in this are merged by mixers.
     result_limit: int = 32 * MB  # A larger result is written to the object store.
     hot_partition: int = 8 * MB  # A smaller partition is not worth splitting, however skewed.
-    # How many attempts have overflowed. Each makes tasks a quarter the size, and waves four times
-    # as many; after the first, nothing of unknown size is merged or broadcast.
+    # How many attempts have overflowed. Each makes tasks and broadcasts a quarter the size, and
+    # waves more. After the first, mixers merge no groups and the result is written.
     caution: int = 0
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from keyaki.plan.distribute.runner import MB, Leaf, Strategy
+from keyaki.plan.distribute.runner import Leaf, Strategy
 from keyaki.plan.distribute.spread import spread_of
 from keyaki.plan.estimates import estimate
 from keyaki.plan.nodes import ShardScan
@@ -45,7 +45,8 @@ class Sizing:
         return int(min(rounds * self._doubt, _MAX_ROUNDS))
 
     def waves(self, size: float) -> int:
-        return math.ceil(size * self._doubt / (self._leaves * self._leaf_bytes))
+        doubted: float = size * 2.5**self._strategy.caution
+        return math.ceil(doubted / (self._leaves * self._leaf_bytes))
 
     def is_mergeable(self, size: float) -> bool:
         return not self._strategy.caution and size <= self._strategy.merge_limit
@@ -53,11 +54,10 @@ class Sizing:
     def is_small(self, size: float) -> bool:
         """Whether rows are broadcast whatever they are joined to."""
         threshold = self._strategy.broadcast_threshold
-        limit = min(threshold, MB) if self._strategy.caution else threshold
-        return threshold > 0 and size <= limit
+        return threshold > 0 and size * self._doubt <= threshold
 
     def should_broadcast(self, size: float, other: float) -> bool:
-        is_allowed = self._strategy.broadcast_threshold > 0 and not self._strategy.caution
+        is_allowed = self._strategy.broadcast_threshold > 0
         return self.is_small(size) or (is_allowed and self.can_copy(size, other))
 
     def can_copy(self, size: float, other: float) -> bool:

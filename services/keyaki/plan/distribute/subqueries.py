@@ -9,7 +9,7 @@ from dataclasses import replace
 from keyaki.core.concurrency import all_or_none
 from keyaki.core.errors import QueryError
 from keyaki.core.frames import decode_frame
-from keyaki.core.types import BOOL, Type
+from keyaki.core.types import BOOL
 from keyaki.plan.build import error, map_subqueries
 from keyaki.plan.constants import LITERAL_KINDS
 from keyaki.plan.correlation import TOO_MANY_ROWS
@@ -90,13 +90,13 @@ async def _resolve(context: Context, subquery: Subquery) -> Expr | Relation:
         exchange = await context.launcher.gather(await context.distribute(enough))
     except QueryError as failure:
         return error(failure.message, subquery.type)  # Unless no row asks, as in an untaken IF.
-    if exchange.frame is None or len(exchange.frame) > _LONGEST_CONSTANT:
+    if exchange.frame is None:  # In EXPLAIN.
         return Read.of(exchange, Delivery.BROADCAST)
     values = decode_frame(exchange.frame).column(0).to_pylist()
-    return _only_value(values, subquery.type) if is_scalar else Literal(BOOL, bool(values))
-
-
-def _only_value(values: list[object], type_: Type) -> Expr:
+    if not is_scalar:
+        return Literal(BOOL, bool(values))
     if len(values) > 1:
-        return error(TOO_MANY_ROWS, type_)
-    return Literal(type_, values[0] if values else None)
+        return error(TOO_MANY_ROWS, subquery.type)
+    if len(exchange.frame) > _LONGEST_CONSTANT:
+        return Read.of(exchange, Delivery.BROADCAST)
+    return Literal(subquery.type, values[0] if values else None)

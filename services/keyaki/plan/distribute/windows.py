@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from keyaki.plan.build import extended, fresh, substitute
+from keyaki.plan.build import fresh, substitute
 from keyaki.plan.distribute.context import Context
 from keyaki.plan.distribute.ranges import cut_by_range
 from keyaki.plan.distribute.spread import spread_of
@@ -17,12 +17,9 @@ _Calls = list[tuple[Column, WindowCall]]
 
 async def distribute_window(context: Context, node: Window) -> Relation:
     """The node's input is already a fragment."""
-    keys = [key for _, call in node.calls for key in call.partition_by]
-    rows, columns = extended(node.input, keys)
-    named = dict(zip(keys, columns, strict=True))
+    rows = node.input
     by_keys: dict[frozenset[Expr], _Calls] = {}
     for column, call in node.calls:
-        call = replace(call, partition_by=tuple(named[key] for key in call.partition_by))
         by_keys.setdefault(frozenset(call.partition_by), []).append((column, call))
     # Coarse partitions go first, since finer ones can share their shuffle. All the rows go last,
     # so that the others still run in parallel.

@@ -7,6 +7,7 @@ DuckDB computes a subquery for every row, even those for which a CASE takes anot
 """
 
 from keyaki.plan.build import bottom_up, map_subqueries, substitute
+from keyaki.plan.constants import LITERAL_KINDS
 from keyaki.plan.correlation import as_one_row
 from keyaki.plan.inspect import outer_columns, reads_tables
 from keyaki.plan.nodes import Lambda, Native
@@ -22,7 +23,8 @@ def defer_scalar_errors(relation: Relation) -> Relation:
 def _deferred(subquery: Subquery) -> Expr:
     relation = subquery.relation
     runs_first = reads_tables(relation) and not outer_columns(relation)
-    if subquery.kind is not SubqueryKind.SCALAR or runs_first:
+    becomes_constant = runs_first and subquery.type.kind in LITERAL_KINDS
+    if subquery.kind is not SubqueryKind.SCALAR or becomes_constant:
         return subquery
     counted, checked = as_one_row(relation)
     if counted.input is not relation:

@@ -92,6 +92,8 @@ def _convert(node: Relation) -> _Rows | _Row | None:
     match node:
         case Filter():
             return below.where(node.condition)
+        case Unnest(outer=False):
+            return _flattened(below, node)
         case Top(count=int(count)):
             return _slice(_sorted(below, node.keys), node.offset, count)
         case Aggregate() if type(node) is Aggregate and not node.keys:
@@ -111,6 +113,14 @@ def _unnest(node: Unnest, row: _Row) -> _Rows:
         rows = _packed(rows, {node.element: node.element, node.offset: offset}, place)
     rows = replace(rows, values=row | rows.values)
     return rows if node.condition == TRUE else rows.where(node.condition)
+
+
+def _flattened(outer: _Rows, node: Unnest) -> _Rows:
+    """An array inside each element of another."""
+    inner = _unnest(node, outer.values)
+    pairs = _packed(inner, inner.values)
+    lists = _transform(outer.list, (outer.item,), pairs.list)
+    return replace(pairs, list=Native(pairs.list.type, "flatten({0})", (lists,)))
 
 
 def _packed(rows: _Rows, values: _Row, *place: Column) -> _Rows:

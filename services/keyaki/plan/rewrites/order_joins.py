@@ -1,4 +1,4 @@
-"""Orders each group of inner joins greedily: always the join with the smallest result next.
+"""Orders each group of inner joins greedily: always the join with the fewest bytes next.
 
 The trees may be bushy, so dimensions are joined to each other before they meet a large table. A
 semi join that is expected to drop most rows goes first, as a filter on its table.
@@ -128,6 +128,7 @@ class _Graph:
             a, b = pair
             found = (key_pair(c, set(a.columns), set(b.columns)) for c in self._between(a, b))
             keys = [(key.left, key.right) for key in found if key is not None]
-            rows = joined_rows(estimate(a.relation), estimate(b.relation), keys)
-            self._costs[pair] = (not keys, rows)
+            ours, theirs = estimate(a.relation), estimate(b.relation)
+            size = joined_rows(ours, theirs, keys) * (ours.width + theirs.width)
+            self._costs[pair] = (not keys, size)
         return self._costs[pair]
