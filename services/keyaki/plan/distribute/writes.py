@@ -6,7 +6,7 @@ shuffled by partition, so that each is written by one task.
 
 import math
 
-from keyaki.core.tables import TimePartitioning, WriteTarget, find_field
+from keyaki.core.tables import TimePartitioning, WriteTarget, by_name
 from keyaki.core.types import INT64, Kind
 from keyaki.plan.distribute.launcher import planned_shuffle
 from keyaki.plan.distribute.runner import MB
@@ -25,7 +25,7 @@ def arranged_for(target: WriteTarget, fragment: Relation, sizing: Sizing) -> Rel
     spec = target.partitioning
     if spec is None or not spread_of(fragment).is_split:
         return fragment
-    column = fragment.columns[target.fields.index(find_field(target.fields, spec.column))]
+    column = fragment.columns[[*by_name(target.fields)].index(spec.column.lower())]
     rows = estimate(fragment)
     profile = rows.profile(column)
     if profile.low is None or profile.high is None:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from keyaki.core.arrow import arrow_type
 from keyaki.core.errors import QueryError
-from keyaki.core.tables import INGESTION_TIME, Shard, find_field
+from keyaki.core.tables import INGESTION_TIME, Shard, by_name
 from keyaki.core.types import Kind, Type
 from keyaki.plan.bounds import as_bound, stored_path
 from keyaki.plan.build import bottom_up
@@ -57,7 +57,7 @@ def check_partition_filters(relation: Relation) -> None:
         if not table.require_partition_filter or table.partitioning is None:
             continue
         name = table.partitioning.column
-        physical = find_field(table.fields, name).physical
+        physical = by_name(table.fields)[name.lower()].physical
         if scan not in conditions or physical not in _test(conditions[scan], scan).constrains:
             names = "'_PARTITIONDATE', '_PARTITIONTIME'" if name == INGESTION_TIME else f"'{name}'"
             raise QueryError(
