@@ -84,6 +84,12 @@ async def test_columns_without_a_header_are_named_as_in_bigquery(loads):
     assert len(loads.rows()) == 2
 
 
+async def test_a_header_is_known_again_by_the_names_that_it_gave(loads):
+    await loads.run("csv", "First name,Home town\nAda,London\n", skip_leading_rows=1)
+    await loads.run("csv", "First name,Home town\nAlan,Wilmslow\n")
+    assert loads.values() == [("Ada", "London"), ("Alan", "Wilmslow")]
+
+
 async def test_headers_match_columns_by_name_and_a_schema_by_position(loads):
     await loads.run("csv", "id,name\n1,a\n", "NAME,id\nb,2\n", "", "id,name\n", "0,z\n")
     await loads.run("csv", "name,id\n007,3\n")
@@ -129,7 +135,7 @@ async def test_a_bad_row_is_named_and_nothing_is_loaded(loads, content, message)
         ("Sales report\n" + CLEAN, "line 1: 'Sales report' looks like a title"),
         ("Sales report,,\n" + CLEAN, "line 1: 'Sales report' looks like a title"),
         ("id,ID\n1,2\n", "column 2: The header has the name ID twice"),
-        ("", "No schema can be detected"),
+        ("", "0.csv: No schema can be detected"),
     ],
 )
 async def test_an_ambiguous_file_is_refused_with_the_cause(loads, content, message):

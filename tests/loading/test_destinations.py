@@ -1,3 +1,4 @@
+import asyncio
 import json
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -93,6 +94,19 @@ async def test_an_unanswered_commit_is_not_reported_as_retryable(loads, monkeypa
     with pytest.raises(KeyakiError, match="may or may not have been applied") as failed:
         await loads.run("csv", "id\n1\n")
     assert failed.value.reason is Reason.TIMEOUT
+
+
+async def test_a_load_that_is_cancelled_during_its_commit_still_succeeds(loads, monkeypatch):
+    commit = loads.client.commit
+
+    async def cancelled_meanwhile(request):
+        await commit(request)
+        job.cancel()
+        await asyncio.sleep(0)
+
+    monkeypatch.setattr(loads.client, "commit", cancelled_meanwhile)
+    job = asyncio.create_task(loads.run("csv", "id\n1\n"))
+    assert (await job).output_rows == len(loads.rows()) == 1
 
 
 async def test_the_client_refreshes_its_snapshot(loads):

@@ -74,3 +74,8 @@ async def test_a_bad_row_is_named_or_skipped(loads, bad, message):
         await loads.run("json", content, fields=(ID, ITEMS))
     outcome = await loads.run("json", content, fields=(ID, ITEMS), max_bad_records=1)
     assert (outcome.bad_records, loads.values()) == (1, [(1, []), (2, [])])
+
+
+async def test_a_bare_nan_is_named_as_the_fault(loads):
+    with pytest.raises(KeyakiError, match=r"line 2: .* JSON has no NaN"):
+        await loads.run("json", '{"x": 1.5}\n{"x": NaN}\n')

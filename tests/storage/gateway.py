@@ -84,15 +84,15 @@ class Gateway(Warehouse):
     def ids(self, name=NAME, as_of_ms=None):
         return sorted(row["id"] for row in self.rows(name, as_of_ms))
 
-    def delta_rows(self, name=NAME, **options):
+    def delta_rows(self, name=NAME, engines=("datafusion", "pyarrow"), **options):
         """The rows as the deltalake library alone reads them, by both of its engines."""
         table = DeltaTable(self.table(name).location)
         with warnings.catch_warnings(category=DeprecationWarning, action="ignore"):
-            read = [table.to_pyarrow_table(engine=e, **options) for e in ("datafusion", "pyarrow")]
-        first, second = (
+            read = [table.to_pyarrow_table(engine=e, **options) for e in engines]
+        first, *others = (
             sorted(rows.to_pylist(), key=lambda row: next(iter(row.values()))) for rows in read
         )
-        assert first == second
+        assert all(other == first for other in others)
         return first
 
     def stored(self, prefix=""):

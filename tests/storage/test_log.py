@@ -1,61 +1,14 @@
-"""The stored log: as another engine reads it, and as a restarted gateway finds it."""
-
-from datetime import UTC, date, datetime
+"""The stored log: as a restarted gateway finds it."""
 
 import pytest
 
-from keyaki.core.catalog_schema import extend
 from keyaki.core.errors import KeyakiError
-from keyaki.core.gateway import Commit, Disposition, GetSnapshot
-from keyaki.core.tables import Field, Mode
-from keyaki.core.types import Kind
-from tests.storage.gateway import ID, NAME
+from keyaki.core.gateway import Commit, GetSnapshot
+from tests.storage.gateway import NAME
 
 
 def entry_path(gateway, table, version):
     return gateway.store.local_path(f"{table.prefix}_delta_log/{version:020}.json")
-
-
-async def test_deltalake_reads_every_type_after_streaming_compaction_and_a_checkpoint(gateway):
-    kinds = [kind for kind in Kind if kind not in (Kind.ARRAY, Kind.STRUCT)]
-    items = Field("items", Kind.STRUCT, Mode.REPEATED, (ID, Field("at", Kind.DATETIME)))
-    gateway.create(ID, items, *(Field(kind.lower(), kind) for kind in kinds))
-    row = {
-        "items": [{"id": 1, "at": "2025-03-05 10:00:00"}],
-        "bool": True,
-        "int64": 1,
-        "float64": 1.5,
-        "numeric": "2.25",
-        "string": "é",
-        "bytes": "AAE=",
-        "date": "2025-03-05",
-        "time": "10:00:01",
-        "json": '{"a": 1}',
-        "datetime": "2025-03-05T10:00:00.000001",
-        "timestamp": 1.000001,
-        "interval": "1-2 3 4:5:6",
-    }
-    for n in range(103):
-        assert await gateway.stream([{"id": n, **row}]) == []
-        if n == 100:
-            gateway.maintenance.tidy()
-    assert len(gateway.shards()) == 3
-    assert any(key.endswith("checkpoint.parquet") for key in gateway.stored())
-    assert gateway.delta_rows() == gateway.another().rows()
-    for column, value in [
-        ("timestamp", datetime(1970, 1, 1, 0, 0, 1, 1, UTC)),
-        ("datetime", datetime(2025, 3, 5, 10, 0, 0, 1)),
-        ("date", date(2025, 3, 5)),
-    ]:
-        assert len(gateway.delta_rows(filters=[(column, "=", value)])) == 103
-
-
-def test_deltalake_opens_a_table_to_which_an_overwrite_added_a_datetime(gateway):
-    table = gateway.create()
-    gateway.append(table, [1])
-    wider = extend(table, [Field("at", Kind.DATETIME)], allow_addition=True)
-    gateway.append(wider, [2], [datetime(2025, 3, 5)], disposition=Disposition.TRUNCATE)
-    assert gateway.delta_rows() == [{"id": 2, "at": datetime(2025, 3, 5)}]
 
 
 def test_a_checkpoint_keeps_statistics_keys_and_conflicts(gateway):

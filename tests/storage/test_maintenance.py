@@ -90,6 +90,19 @@ def test_shard_count_and_rewriting_stay_bounded(largest_commit):
     assert rewritten <= 7 * sum(sizes)
 
 
+async def test_opening_a_table_costs_the_same_however_long_it_has_streamed(gateway, monkeypatch):
+    monkeypatch.setattr("keyaki_storage.journal._ENTRIES_PER_CHECKPOINT", 10)
+    gateway.create()
+    for n in range(60):
+        await gateway.stream([{"id": n}])
+        gateway.maintenance.tidy()
+    restarted, read = gateway.another(), []
+    get = restarted.store.get
+    monkeypatch.setattr(restarted.store, "get", lambda key: read.append(key) or get(key))
+    assert len(restarted.shards()) < 16
+    assert sum("_delta_log" in key for key in read) <= 13
+
+
 def test_vacuum_deletes_old_history_and_abandoned_shards(gateway):
     table = gateway.create()
     gateway.append(table, [1])

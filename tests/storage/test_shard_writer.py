@@ -141,6 +141,7 @@ def test_a_parameterized_numeric_rounds_away_from_zero(store):
             [{"y": 1}, None, {"y": None}],
             "Required field x.y",
         ),
+        (Field("v", Kind.TIME), [86_400_000_000], "outside 00:00:00 to 23:59:59"),
     ],
 )
 def test_forbidden_values_are_refused(store, field, values, message):

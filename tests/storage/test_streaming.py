@@ -68,6 +68,12 @@ async def test_a_bad_row_stops_the_others_unless_it_may_be_skipped(gateway, row,
     assert gateway.ids() == [0, 2]
 
 
+async def test_only_a_string_is_read_as_base64(gateway):
+    gateway.create(Field("data", Kind.BYTES))
+    for value in (1234, True):
+        assert reasons(await gateway.stream([{"data": value}])) == {0: [("invalid", "data")]}
+
+
 async def test_unknown_values_can_be_ignored(gateway):
     gateway.create(ID, VALUE)
     rows = [{"id": 1, "x": 1, "value": {"n": 2, "y": 3}}]
@@ -180,13 +186,14 @@ async def test_decorators_and_templates_choose_where_rows_go(gateway):
         (b"{", "Invalid JSON"),
         (b'{"rows": [{"json": {"id": "\xff"}}]}', "Invalid JSON"),
         (b'{"rows": [{"json": ' + b"[" * 100_000, "Invalid JSON"),
+        (b'{"rows": [{"json": {"id": 1e99999999999999999999}}]}', "Number out of range"),
         (b'{"rows": []}', "No rows"),
         (b'{"rows": [' + b"{}," * 50_000 + b"{}]}", "at most 50000 rows"),
         (b" " * (11 << 20), "at most 10 MB"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 async def test_a_bad_request_is_refused_whole(gateway, body, message):
-    gateway.create()
+    gateway.create(Field("id", Kind.NUMERIC))
     with pytest.raises(KeyakiError, match=message):
         await gateway.streams.insert(Insert(NAME, body))

@@ -88,7 +88,6 @@ class SnapshotChange(msgspec.Struct, frozen=True):
 class GetVersions(msgspec.Struct, frozen=True):
     tables: tuple[TableName, ...]
     routines: tuple[TableName, ...]
-    datasets: tuple[DatasetName, ...] = ()
 
 
 class HoldCompaction(msgspec.Struct, frozen=True):

@@ -56,8 +56,7 @@ class LoadPiece(msgspec.Struct, frozen=True, kw_only=True):
     start: int
     end: int
     shard_rows: int
-    columns: tuple[
-        str, ...
-    ] = ()  # The table's name for each column of a CSV. An empty one skips it.
+    # The table's name for each column of a CSV. An empty one skips it.
+    columns: tuple[str, ...] = ()
     defaults: dict[str, ColumnDefault] = {}
     bad_rows_key: str = ""  # The object that gets the number of rows skipped, if any were.

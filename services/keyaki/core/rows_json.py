@@ -6,9 +6,10 @@ are read as text. Only a column with a fault in it is looked at value by value.
 
 import math
 import random
+import re
 import uuid
 from collections.abc import Mapping, Sequence
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from itertools import chain, repeat
 from types import NoneType
 from typing import Any, NamedTuple
@@ -41,7 +42,14 @@ _ENCODER = msgspec.json.Encoder(decimal_format="number")
 def json_decoder(fields: Sequence[Field], type_: Any = Any) -> msgspec.json.Decoder[Any]:
     """Keeps every digit of a fraction if a column can, which is slower."""
     exact = any(field.type.contains(Kind.NUMERIC) for field in fields)
-    return msgspec.json.Decoder(type_, float_hook=Decimal if exact else None)
+    return msgspec.json.Decoder(type_, float_hook=_exact_number if exact else None)
+
+
+def _exact_number(digits: str) -> Decimal:
+    try:
+        return Decimal(digits)
+    except InvalidOperation:
+        raise msgspec.DecodeError("Number out of range") from None
 
 
 class JsonLines(NamedTuple):
@@ -64,8 +72,14 @@ def json_lines(
                 block.rows.append(decoder.decode(line))
                 block.lines.append(number)
         except (msgspec.DecodeError, RecursionError) as error:
-            block.faults.append(Fault(number, f"{error}. Each line must be one whole JSON object"))
+            block.faults.append(Fault(number, f"{error}. {_advice(line)}"))
     return block
+
+
+def _advice(line: bytes) -> str:
+    if re.search(rb"[:,\[]\s*-?(NaN|Infinity)\s*[,\]}]", line):  # As Python's json writes them.
+        return 'JSON has no NaN or Infinity: put them in quotes, as in "NaN"'
+    return "Each line must be one whole JSON object"
 
 
 def _default_values(default: ColumnDefault, count: int) -> list[Any]:
@@ -155,7 +169,7 @@ class JsonRows:
                 pass
         if field.kind is Kind.TIMESTAMP and types <= {int, float} and (times := _epoch(values)):
             return times
-        if types <= {int, str, Decimal}:
+        if types <= ({str} if field.kind is Kind.BYTES else {int, str, Decimal}):
             values = [None if value is None else str(value) for value in values]
         else:
             values = [_as_text(value, i, field, path, reject) for i, value in enumerate(values)]
@@ -228,6 +242,8 @@ def _as_text(value: Any, index: int, field: Field, path: str, reject: Reject) ->
         reject(index, path, "An array was given for a field that is not repeated")
     elif type(value) is dict:
         reject(index, path, f"An object was given for a field of type {field.kind}")
+    elif field.kind is Kind.BYTES:
+        reject(index, path, "BYTES must be given as a base64 string")
     elif field.kind is Kind.INT64 and type(value) is float and abs(value) >= _EXACT_IN_A_FLOAT:
         reject(index, path, f"{value} is not exact. Write it without a fraction or an exponent")
     else:

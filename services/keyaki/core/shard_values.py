@@ -18,8 +18,14 @@ Reject = Callable[[int, str, str], None]
 _MAX_NARROW_PRECISION = 18  # The widest decimal that is a 64-bit integer.
 _MIN_WHOLE_DIGITS = 7
 _DAYS = (-719_162, 2_932_896)  # 0001-01-01 and 9999-12-31.
-_MICROS = (_DAYS[0] * 86_400_000_000, (_DAYS[1] + 1) * 86_400_000_000 - 1)
-_RANGES = {Kind.DATE: _DAYS, Kind.DATETIME: _MICROS, Kind.TIMESTAMP: _MICROS}
+_DAY_MICROS = 86_400_000_000
+_MICROS = (_DAYS[0] * _DAY_MICROS, (_DAYS[1] + 1) * _DAY_MICROS - 1)
+_RANGES = {
+    Kind.DATE: _DAYS,
+    Kind.DATETIME: _MICROS,
+    Kind.TIMESTAMP: _MICROS,
+    Kind.TIME: (0, _DAY_MICROS - 1),
+}
 
 
 def refuse(_: int, path: str, reason: str) -> None:
@@ -161,4 +167,5 @@ def _check_range(values: pa.Array, kind: Kind, path: str, reject: Reject) -> Non
     low, high = (bound.as_py() for bound in pc.min_max(numbers).values())
     if low is not None and (low < first or high > last):
         outside = pc.or_(pc.less(numbers, first), pc.greater(numbers, last))
-        reject_where(outside, reject, path, f"The {kind} is outside the years 1 to 9999")
+        span = "00:00:00 to 23:59:59.999999" if kind is Kind.TIME else "the years 1 to 9999"
+        reject_where(outside, reject, path, f"The {kind} is outside {span}")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from keyaki.core.tables import Field
 from keyaki.core.types import Kind
-from keyaki.root.loading.csv_sample import CsvSample, column_values
+from keyaki.root.loading.csv_sample import CsvSample, column_name, column_values
 from keyaki.root.loading.text_kinds import detect_kind
 
 _LEGACY_NAMES = {Kind.FLOAT64: "double"}
@@ -32,7 +32,7 @@ def detect_columns(samples: list[CsvSample], known: set[str]) -> Columns:
     first_header = next((sample.header for sample in samples if sample.header), None)
     for sample in samples:
         header = sample.header or first_header or [""] * max(map(len, sample.rows[:1]), default=0)
-        names = [name if name.lower() in known else re.sub(r"\W", "_", name) for name in header]
+        names = [column_name(heading, known) for heading in header]
         layout = [name.lower() or index for index, name in enumerate(names)]
         seen = set()
         for index, (key, name) in enumerate(zip(layout, names, strict=True)):

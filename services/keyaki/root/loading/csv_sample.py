@@ -1,6 +1,7 @@
 """What the start of a CSV file shows: its delimiter, its header and its first rows."""
 
 import io
+import re
 from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass
@@ -79,7 +80,7 @@ def _delimiter(head: str, options: SourceOptions) -> str:
 
 def _is_header(rows: list[list[str]], known: set[str], options: SourceOptions) -> bool:
     """As in BigQuery: the first row is all strings, and the others are not."""
-    if all(name.strip().lower() in known for name in rows[0]):
+    if all(column_name(name.strip(), known).lower() in known for name in rows[0]):
         return True
     if any(detect_kind([name]) is not Kind.STRING for name in rows[0]):
         return False
@@ -102,6 +103,10 @@ def _refuse_title(file: SourceFile, first: Record, rows: list[list[str]]) -> Non
             "or set fieldDelimiter",
             f"line {first.line}",
         )
+
+
+def column_name(heading: str, known: set[str]) -> str:
+    return heading if heading.lower() in known else re.sub(r"\W", "_", heading)
 
 
 def column_values(rows: list[list[str]], index: int, options: SourceOptions) -> list[str]:

@@ -6,7 +6,6 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from keyaki.core.catalog_checks import check_table
 from keyaki.core.errors import Conflict, KeyakiError
 from keyaki.core.gateway import Commit, RowErrors
 from keyaki.core.gateway_client import GatewayClient
@@ -50,8 +49,8 @@ class Loader:
         self, request: LoadRequest, files: list[SourceFile], progress: Progress, user: str
     ) -> LoadOutcome:
         existing = await self._gateway.find_table(split_decorator(request.destination)[0])
-        planner = Planner(self._store, request, existing.table if existing else None)
-        plan = await asyncio.to_thread(planner.plan, files)
+        planner = Planner(self._store, request, files, existing.table if existing else None)
+        plan = await asyncio.to_thread(planner.plan)
         commit = await self._planned_commit(request, plan.fields)
         table = commit.table
         defaults = await asyncio.to_thread(column_defaults, table.fields, user, json_as_text=False)
@@ -71,7 +70,7 @@ class Loader:
         skipped = await asyncio.to_thread(self._count_bad_rows, bad_rows) if allowed else 0
         if skipped > allowed:
             raise KeyakiError(f"The input has {skipped} bad rows, and maxBadRecords is {allowed}")
-        await self._gateway.commit(replace(commit, add=tuple(shards)))
+        await self._commit(replace(commit, add=tuple(shards)))
         return LoadOutcome(
             input_files=len(files),
             input_bytes=sum(file.size for file in files),
@@ -80,6 +79,19 @@ class Loader:
             bad_records=skipped,
             notes=plan.notes,
         )
+
+    async def _commit(self, commit: Commit) -> None:
+        """Outlasts a cancellation, so that a load that was applied is never reported as stopped."""
+        task = asyncio.create_task(self._gateway.commit(commit))
+        cancelled = None
+        while not task.done():
+            try:
+                await asyncio.wait([task])
+            except asyncio.CancelledError as error:
+                cancelled = error
+        if cancelled and isinstance(task.exception(), Conflict):
+            raise cancelled
+        task.result()
 
     async def _planned_commit(self, request: LoadRequest, fields: tuple[Field, ...]) -> Commit:
         name, partition = split_decorator(request.destination)
@@ -95,7 +107,6 @@ class Loader:
             require_partition_filter=request.require_partition_filter,
         )
         commit = await plan_commit(self._gateway, destination, fields)
-        check_table(commit.table)
         if not commit.create_if_needed:
             return commit
         described = replace(

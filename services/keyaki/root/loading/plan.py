@@ -38,8 +38,10 @@ class LoadPlan:
 class Planner:
     """`table` is the destination, if it exists. Its methods block."""
 
-    def __init__(self, store: ObjectStore, request: LoadRequest, table: Table | None) -> None:
-        self._store, self._request = store, request
+    def __init__(
+        self, store: ObjectStore, request: LoadRequest, files: list[SourceFile], table: Table | None
+    ) -> None:
+        self._store, self._request, self._files = store, request, files
         self._options = _checked(request.options)
         self._detects = request.autodetect or self._options.format is SourceFormat.PARQUET
         replaces = (
@@ -48,14 +50,15 @@ class Planner:
         columns = () if table is None or (replaces and self._detects) else table.fields
         self._known = tuple(field for field in columns if field.name != INGESTION_TIME)
 
-    def plan(self, files: list[SourceFile]) -> LoadPlan:
+    def plan(self) -> LoadPlan:
+        files = self._files
         if self._options.format is SourceFormat.PARQUET:
             footers = _each(lambda file: parquet.Footer.read(self._store, file), files)
             fields = self._fields(lambda: parquet.detect_fields(footers, self._options))
             return LoadPlan(fields, [*parquet_pieces(footers, self._options)])
         characters = max(_SAMPLE_CHARACTERS // len(files), _MIN_SAMPLE_CHARACTERS)
         if self._options.format is SourceFormat.CSV:
-            return self._plan_csv(files, characters)
+            return self._plan_csv(characters)
 
         def detect() -> Sequence[Field]:
             samples = _each(
@@ -67,16 +70,16 @@ class Planner:
         pieces = _each(lambda file: text_pieces(self._store, file, self._options), files)
         return LoadPlan(self._fields(detect), [*chain.from_iterable(pieces)])
 
-    def _plan_csv(self, files: list[SourceFile], characters: int) -> LoadPlan:
+    def _plan_csv(self, characters: int) -> LoadPlan:
         """Columns go by position, unless the schema is detected and the file has a header."""
-        declared = self._request.fields or self._known
+        files, declared = self._files, self._request.fields or self._known
         names = set(by_name(declared))
         options = [self._options] * len(files)
         layouts = [[field.name for field in declared]] * len(files)
         detected: Sequence[Field] = declared
         notes: tuple[str, ...] = ()
         if self._detects:
-            samples = self._csv_samples(files, characters, names)
+            samples = self._csv_samples(characters, names)
             options = [sample.options for sample in samples]
             if not self._request.fields and (not declared or any(s.header for s in samples)):
                 detected, layouts, notes = detect_columns(samples, names)
@@ -89,17 +92,15 @@ class Planner:
                 pieces += [replace(piece, columns=columns) for piece in cut]
         return LoadPlan(fields, pieces, notes)
 
-    def _csv_samples(
-        self, files: list[SourceFile], characters: int, names: set[str]
-    ) -> list[CsvSample]:
+    def _csv_samples(self, characters: int, names: set[str]) -> list[CsvSample]:
         def sample(file: SourceFile) -> CsvSample:
             return sample_csv(self._store, file, self._options, characters, names)
 
-        samples = _each(sample, files)
+        samples = _each(sample, self._files)
         # One file's header shows that of another, whose own rows were too few to tell it by.
         names = names | {name.lower() for found in samples for name in found.header or ()}
         unsure = any(s.header for s in samples) and not all(s.header for s in samples)
-        return _each(sample, files) if unsure else samples
+        return _each(sample, self._files) if unsure else samples
 
     def _fields(self, detect: Callable[[], Sequence[Field]]) -> tuple[Field, ...]:
         if self._request.fields:
@@ -109,11 +110,9 @@ class Planner:
             fields = self._overlaid(detect(), fields) if fields else tuple(detect())
         if fields or self._known:
             return fields
-        raise KeyakiError(
-            "No schema can be detected, as the input has no rows. Give a schema"
-            if self._detects
-            else "No schema specified on job or table. Give one, or set autodetect"
-        )
+        if self._detects:
+            raise self._files[0].error("No schema can be detected, as it has no values. Give one")
+        raise KeyakiError("No schema specified on job or table. Give one, or set autodetect")
 
     def _overlaid(self, detected: Sequence[Field], known: Sequence[Field]) -> tuple[Field, ...]:
         """The detected fields, except that one which the table has takes the table's type."""
