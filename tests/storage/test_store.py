@@ -20,8 +20,9 @@ def store(request, tmp_path, monkeypatch):
 
 
 def test_objects_are_read_whole_in_ranges_and_as_files(store, tmp_path):
-    (tmp_path / "source").write_bytes(b"0123456789")
-    store.upload("a/b", tmp_path / "source")
+    with (tmp_path / "source").open("w+b") as source:
+        source.write(b"0123456789")
+        store.upload("a/b", source)
     store.copy("a/b", "c/d")
     assert (store.get("c/d"), store.size("c/d")) == (b"0123456789", 10)
     assert (store.read("c/d", 2, 3), store.read("c/d", 8, 5)) == (b"234", b"89")

@@ -9,7 +9,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import msgspec
 
@@ -55,8 +55,8 @@ class ObjectStore(ABC):
         """Writes the object unless it exists. Of several racing calls, one returns True."""
 
     @abstractmethod
-    def upload(self, key: str, path: Path) -> None:
-        """Writes the object from a local file of any size."""
+    def upload(self, key: str, file: IO[bytes]) -> None:
+        """Writes the object from the whole of an open file, which may be closed afterwards."""
 
     @abstractmethod
     def copy(self, source: str, key: str) -> None: ...

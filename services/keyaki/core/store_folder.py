@@ -11,7 +11,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 from keyaki.core.errors import KeyakiError, NotFound, Unavailable
 from keyaki.core.store import TEMPORARY, ObjectStore, StoredObject
@@ -51,9 +51,10 @@ class FolderStore(ObjectStore):
                 return False
         return True
 
-    def upload(self, key: str, path: Path) -> None:
-        with path.open("rb") as source, self._staged(lambda f: shutil.copyfileobj(source, f)) as to:
-            self._publish(os.replace, to, key)
+    def upload(self, key: str, file: IO[bytes]) -> None:
+        file.seek(0)
+        with self._staged(lambda copy: shutil.copyfileobj(file, copy)) as staged:
+            self._publish(os.replace, staged, key)
 
     def copy(self, source: str, key: str) -> None:
         with _reading(source):

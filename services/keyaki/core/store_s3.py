@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from itertools import islice
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import boto3
 from boto3.exceptions import Boto3Error
@@ -56,9 +55,10 @@ class S3Store(ObjectStore):
                 return self.get(key) == data
         return True
 
-    def upload(self, key: str, path: Path) -> None:
+    def upload(self, key: str, file: IO[bytes]) -> None:
+        file.seek(0)
         with self._request(key) as where:
-            self._s3.upload_file(str(path), **where)
+            self._s3.upload_fileobj(file, **where)
 
     def copy(self, source: str, key: str) -> None:
         with self._request(source) as where:

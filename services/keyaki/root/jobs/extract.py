@@ -9,9 +9,9 @@ import gzip
 import itertools
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Literal
+from typing import IO, Literal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -71,23 +71,23 @@ class Extract:
         for position, uri in itertools.cycle(enumerate(self.uris)):
             store, key = allowed_location(uri.replace("*", f"{counts[position]:012}"))
             limit = _FILE_BYTES if "*" in uri else _LONE_FILE_BYTES
-            with tempfile.NamedTemporaryFile() as file:
+            with tempfile.TemporaryFile() as file:
                 share = _up_to(limit, itertools.chain(head, batches))
-                yield from self._write(Path(file.name), share, rows)
+                yield from self._write(file, share, rows)
                 head = list(itertools.islice(batches, 1))
                 if head and "*" not in uri:
                     raise KeyakiError("The table is too large for one file: put a * in the URI")
-                store.upload(key, Path(file.name))
+                store.upload(key, file)
             counts[position] += 1
             if not head:
                 return
 
     def _write(
-        self, path: Path, batches: Iterator[pa.RecordBatch], rows: RowSource
+        self, file: IO[bytes], batches: Iterator[pa.RecordBatch], rows: RowSource
     ) -> Iterator[bool]:
         if self.format == "PARQUET":
             schema = formats.logical_schema(rows.fields)
-            with pq.ParquetWriter(path, schema, compression=self.compression) as writer:
+            with pq.ParquetWriter(file, schema, compression=self.compression) as writer:
                 while group := list(_up_to(_ROW_GROUP_BYTES, batches)):
                     logical = [formats.logical_batch(batch, rows.fields) for batch in group]
                     writer.write_table(pa.Table.from_batches(logical))
@@ -99,9 +99,9 @@ class Extract:
             )
         else:
             pieces = formats.json_line_pieces(batches, rows.fields)
-        with gzip.open(path, "wb", 6) if self.compression == "GZIP" else path.open("wb") as file:
+        with gzip.open(file, "wb", 6) if self.compression == "GZIP" else nullcontext(file) as out:
             for piece in pieces:
-                file.write(piece)
+                out.write(piece)
                 yield True
 
 

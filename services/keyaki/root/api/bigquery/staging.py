@@ -5,7 +5,6 @@ import shutil
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
-from pathlib import Path
 from typing import IO
 
 from keyaki.core.errors import KeyakiError, Reason
@@ -46,7 +45,7 @@ class Staging:
                 await asyncio.to_thread(file.write, kept)
             if expected not in (None, size):
                 raise KeyakiError("The chunk's length differs from its Content-Range")
-            await asyncio.to_thread(self._upload, key, file)
+            await asyncio.to_thread(self._store.upload, key, file)
         return key, size
 
     async def chunks(self) -> list[StoredObject]:
@@ -81,18 +80,14 @@ class Staging:
                     raise KeyakiError("Chunks of the upload overlap or are missing: send it again")
                 with self._store.open(chunk.key, chunk.size) as source:
                     shutil.copyfileobj(source, file, _COPY_BYTES)
-            self._upload(key := f"{self._data}whole", file)
+            self._store.upload(key := f"{self._data}whole", file)
         return key
-
-    def _upload(self, key: str, file: IO[bytes]) -> None:
-        file.flush()
-        self._store.upload(key, Path(file.name))
 
 
 @contextmanager
 def _spool() -> Iterator[IO[bytes]]:
     try:
-        with tempfile.NamedTemporaryFile(prefix="keyaki-upload-") as file:
+        with tempfile.TemporaryFile() as file:  # Without a name, it goes even if we are killed.
             yield file
     except ConnectionError:
         raise
