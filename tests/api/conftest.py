@@ -7,7 +7,7 @@ from tests.support.cluster import Cluster
 TOKENS = [
     {"name": "dashboard", "token": "secret-of-dashboard", "datasets": ["web"]},
     {"name": "ingest", "token": "secret-of-ingest", "role": "write", "datasets": ["web"]},
-    {"name": "analyst", "token": "secret-of-analyst", "datasets": ["*"]},
+    {"name": "analyst", "token": "secret-of-analyst", "datasets": ["*.*"]},
 ]
 
 

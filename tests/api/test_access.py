@@ -7,12 +7,13 @@ from pathlib import Path
 
 import pytest
 from google.api_core.exceptions import BadRequest, Forbidden
-from google.cloud.bigquery import QueryJobConfig
+from google.cloud.bigquery import QueryJobConfig, SchemaField, Table
 
 from keyaki.core.errors import KeyakiError
 from keyaki.root.access import Tokens
 from keyaki.root.api.bigquery.methods import routes
-from tests.api.samples import reason_of, values
+from tests.api.samples import ENDLESS, reason_of, values
+from tests.support.cluster import wait_until
 
 
 @pytest.fixture(scope="module")
@@ -88,6 +89,8 @@ def test_jobs_and_cached_results_belong_to_their_token(guarded, clients):
         lambda: other.get_job(job.job_id),
         lambda: other.cancel_job(job.job_id),
         lambda: other.get_table(job.destination),
+        lambda: other.query_and_wait(f"SELECT * FROM `{job.destination}`"),
+        lambda: clients("ingest").copy_table(job.destination, "web.taken").result(),
         lambda: list(other.list_rows(job.destination, selected_fields=job.schema)),
     ):
         with pytest.raises(Forbidden):
@@ -97,6 +100,38 @@ def test_jobs_and_cached_results_belong_to_their_token(guarded, clients):
         assert guarded.request("GET", path, headers=headers).status_code == 403
     assert {found.user_email for found in other.list_jobs(all_users=True)} == {"dashboard"}
     assert guarded.bigquery.get_job(job.job_id).user_email == "analyst"
+
+
+def test_temporary_tables_belong_to_their_script(guarded, clients):
+    script = clients("dashboard").query(f"CREATE TEMP TABLE own AS SELECT 1 AS n; {ENDLESS}")
+    try:
+        wait_until(lambda: list(guarded.bigquery.list_jobs(parent_job=script)))
+        assert not list(clients("analyst").list_jobs(parent_job=script))
+        with pytest.raises(Forbidden):
+            clients("analyst").query_and_wait("SELECT * FROM `_keyaki._scripts.own*`")
+        assert "_keyaki" not in [found.project_id for found in guarded.bigquery.list_projects()]
+    finally:
+        script.cancel()
+
+
+@pytest.mark.parametrize(
+    ("default", "problem"),
+    [
+        ("(SELECT n FROM payroll.pay)", "cannot have a subquery"),
+        ("(SELECT n FROM payroll.missing)", "cannot have a subquery"),
+        ("payroll.top()", "not found"),
+    ],
+)
+def test_a_default_reads_nothing_for_whoever_inserts(guarded, clients, default, problem):
+    guarded.query("CREATE OR REPLACE FUNCTION payroll.top() AS ((SELECT n FROM payroll.pay))")
+    column = SchemaField("n", "INTEGER", default_value_expression=default)
+    with pytest.raises(BadRequest, match=problem):
+        clients("ingest").create_table(Table("keyaki.web.bait", [column]))
+
+
+def test_builtin_functions_with_a_prefix_need_no_dataset(clients):
+    sql = "SELECT NET.HOST('http://a.b/c'), SAFE.SQRT(-1)"
+    assert values(clients("dashboard").query_and_wait(sql)) == [("a.b", None)]
 
 
 def test_the_clusters_limit_on_bytes_is_the_default(guarded):

@@ -7,6 +7,7 @@ import random
 from urllib.parse import quote
 
 import pytest
+import requests
 
 from keyaki.root.api.bigquery.methods import METHODS
 from tests.support.cluster import QueryFailed
@@ -241,6 +242,30 @@ def test_requests_past_a_limit_are_refused(cluster):
         cluster.query("SELECT 1" + " " * (1 << 20))
     with pytest.raises(QueryFailed, match="10000"):
         cluster.query("SELECT 1", parameters=[1] * 10_001)
+
+
+def test_a_corrupt_body_is_the_clients_fault(cluster):
+    logged = cluster.log.stat().st_size
+    for token in cluster.token, "wrong":
+        headers = {"Content-Encoding": "gzip", "Authorization": f"Bearer {token}"}
+        with requests.Session() as http:
+            http.trust_env = False
+            reply = http.post(f"{cluster.url}/query", data=b"not gzip", headers=headers)
+        assert reply.status_code in (400, 401)
+    cluster.query("SELECT 1")
+    assert b"Traceback" not in cluster.log.read_bytes()[logged:]
+
+
+def test_a_table_may_have_as_many_columns_as_the_limit(cluster, dataset):
+    def create(count):
+        fields = [{"name": f"c{n}", "type": "INT64"} for n in range(count)]
+        reference = {"datasetId": dataset, "tableId": f"t{count}"}
+        table = {"tableReference": reference, "schema": {"fields": fields}}
+        return cluster.api("POST", f"datasets/{dataset}/tables", json=table)
+
+    assert len(create(10_000)["schema"]["fields"]) == 10_000
+    with pytest.raises(QueryFailed, match="10000"):
+        create(100_000)
 
 
 def test_the_habits_of_node_and_java(cluster, dataset):

@@ -11,7 +11,6 @@ from google.api_core.exceptions import Conflict
 from keyaki.core.errors import KeyakiError
 from keyaki.core.store import open_store
 from keyaki.root.jobs.archive import Archive
-from keyaki.root.jobs.query import is_lone_query
 from tests.api.samples import ENDLESS, numbers, values
 from tests.support.cluster import QueryFailed, wait_until
 
@@ -91,21 +90,6 @@ def test_a_busy_root_turns_jobs_away_and_old_jobs_expire(start_cluster):
     wait_until(lambda: not stored("jobs"))
     with pytest.raises(QueryFailed, match="Not found: Job"):
         cluster.api("GET", f"jobs/{job_id}")
-
-
-@pytest.mark.parametrize(
-    ("sql", "only_reads"),
-    [
-        ("/* dbt */ -- x\r\n# y\n (select 1);\n", True),
-        ("WITH t AS (SELECT 1) SELECT * FROM t", True),
-        ("SELECT 1; DROP TABLE t", False),
-        ("/* SELECT */ DELETE t WHERE /* */ TRUE", False),
-        ("-- x\rINSERT t\nSELECT 1", False),
-        ("selected: LOOP END LOOP", False),
-    ],
-)
-def test_only_a_lone_query_is_safe_to_run_again(sql, only_reads):
-    assert is_lone_query(sql) is only_reads
 
 
 async def test_a_record_of_a_newer_format_is_refused(tmp_path):

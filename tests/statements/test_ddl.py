@@ -87,6 +87,42 @@ def test_alterations_that_would_harm_the_rows_are_refused(sql):
     sql("ALTER TABLE t ALTER COLUMN s SET DATA TYPE STRING; INSERT t (s) VALUES ('longer')")
 
 
+def test_a_column_takes_a_wider_type(sql):
+    sql(
+        """CREATE TABLE t (
+            d DATE, a INT64 NOT NULL DEFAULT 7, old INT64, s STRUCT<n INT64>, z STRING(5))
+        PARTITION BY d OPTIONS (require_partition_filter = TRUE);
+        INSERT t VALUES ('2025-03-05', 1, 2, STRUCT(300), 'z');
+        ALTER TABLE t RENAME COLUMN old TO b"""
+    )
+    alter = "ALTER TABLE t ALTER COLUMN"
+    sql.fails(f"{alter} s SET DATA TYPE STRUCT<n NUMERIC(2)>", "out of range")
+    sql.fails(f"{alter} s SET DATA TYPE STRUCT<other NUMERIC>", "not supported")
+    sql.fails(
+        f"{alter} a SET DATA TYPE NUMERIC, ALTER COLUMN z SET DATA TYPE STRING(2)", "narrowed"
+    )
+    sql(f"{alter} a SET DATA TYPE NUMERIC, ALTER COLUMN b SET DATA TYPE FLOAT64")
+    sql(f"{alter} s SET DATA TYPE STRUCT<n FLOAT64>; INSERT t (d, b) VALUES ('2025-03-06', 0.5)")
+    rows = sql("SELECT a, b, s.n FROM t WHERE d > '2025-01-01' ORDER BY d")
+    assert rows == [["1", 2.0, 300.0], ["7", 0.5, None]]
+    assert sql.table("t").schema[1].mode == "REQUIRED"
+    sql.fails("SELECT a FROM t", "partition")
+    sql.fails(f"{alter} b SET DATA TYPE INT64", "not supported")
+    sql("ALTER TABLE IF EXISTS missing ALTER COLUMN a SET DATA TYPE NUMERIC")
+
+
+def test_a_column_added_by_the_api_does_not_show_an_earlier_ones_values(sql):
+    sql(
+        """CREATE TABLE t AS SELECT 1 AS a, 2 AS b;
+        ALTER TABLE t RENAME COLUMN a TO c; ALTER TABLE t DROP COLUMN b"""
+    )
+    fields = [{"name": name, "type": "INT64"} for name in "abc"]
+    sql.cluster.api(
+        "PATCH", f"datasets/{sql.dataset}/tables/t", json={"schema": {"fields": fields}}
+    )
+    assert sql("SELECT a, b, c FROM t") == [[None, None, 1]]
+
+
 def test_a_view_follows_its_tables_and_means_the_same_everywhere(sql):
     sql("CREATE TABLE t AS SELECT 1 AS x; CREATE VIEW v (y) AS SELECT x * 2 FROM t")
     sql("CREATE VIEW w AS SELECT a.y + b.y AS z FROM v AS a, v AS b; INSERT t VALUES (2)")

@@ -1,5 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
+from tests.support.cluster import QueryFailed
+
 
 def together(*works):
     with ThreadPoolExecutor(len(works)) as pool:
@@ -43,3 +45,22 @@ def test_racing_alterations_and_inserts_are_all_kept(sql):
     assert sql("SELECT id, COALESCE(c0, c1, c2) FROM t ORDER BY id") == [
         [i, None] for i in range(3)
     ]
+
+
+def test_a_change_of_type_loses_no_row_that_is_streamed_meanwhile(sql):
+    sql("CREATE TABLE t AS SELECT 0 AS n")
+    alter = "ALTER TABLE t ALTER COLUMN n SET DATA TYPE NUMERIC"
+
+    def stream():
+        for n in range(1, 41):
+            assert sql.cluster.bigquery.insert_rows_json(sql.id("t"), [{"n": n}]) == []
+
+    def retype():
+        try:
+            sql(alter)
+        except QueryFailed as error:
+            assert "changed nothing" in error.message
+
+    together(stream, retype)
+    sql(alter)
+    assert sql("SELECT COUNT(*), SUM(n) FROM t") == [[41, "820"]]

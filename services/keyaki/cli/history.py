@@ -85,7 +85,9 @@ def _job_row(job: Json) -> list[str | Text]:
 
 def _state(job: Json) -> str:
     if error := job["status"].get("errorResult"):
-        return "cancelled" if error["reason"] == "stopped" else "failed"
+        # A write that a restart cut short is "stopped" too, and may have taken effect.
+        is_cancelled = error["reason"] == "stopped" and "was cancelled" in error["message"]
+        return "cancelled" if is_cancelled else "failed"
     return str(job["status"]["state"]).lower()
 
 

@@ -13,6 +13,7 @@ import msgspec
 from keyaki.core.errors import KeyakiError, Reason
 
 EVERY_DATASET = "*"
+PRIVATE_PROJECT = "_keyaki"  # It holds every token's temporary tables, so no pattern covers it.
 
 
 class Principal(msgspec.Struct, frozen=True):
@@ -25,7 +26,9 @@ class Principal(msgspec.Struct, frozen=True):
         return self.role == "admin"
 
     def may_read(self, project: str, dataset: str) -> bool:
-        return self.is_admin or any(
+        if self.is_admin:
+            return True
+        return project != PRIVATE_PROJECT and any(
             p in (project, EVERY_DATASET) and d in (dataset, EVERY_DATASET)
             for p, d in self.datasets
         )

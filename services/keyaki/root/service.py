@@ -1,10 +1,10 @@
 """The root service: its parts, put together and served on one port."""
 
 import asyncio
+import logging
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from keyaki.core.concurrency import Background
@@ -17,17 +17,18 @@ from keyaki.core.settings import from_environment
 from keyaki.core.store import StoreSettings, open_store
 from keyaki.root.access import Tokens
 from keyaki.root.api.context import Root
-from keyaki.root.api.guard import guard
+from keyaki.root.api.guard import guard, is_worth_logging
 from keyaki.root.api.options import MAX_REQUEST_BYTES
 from keyaki.root.api.routes import public_routes
 from keyaki.root.console import console_routes
 from keyaki.root.engine import Engine
 from keyaki.root.jobs.archive import Archive
 from keyaki.root.jobs.expiry import expire_forever
+from keyaki.root.jobs.history import History
 from keyaki.root.jobs.lifecycle import Jobs
 from keyaki.root.jobs.query import Queries
+from keyaki.root.jobs.result_tables import ResultTables
 from keyaki.root.jobs.results import Results
-from keyaki.root.jobs.summaries import summaries
 from keyaki.root.jobs.table_rows import TableRows
 from keyaki.root.loading import Loader
 from keyaki.root.settings import RootSettings
@@ -47,6 +48,7 @@ async def _serve() -> None:
     if settings.token == network.cluster_secret:
         raise KeyakiError("KEYAKI_TOKEN and KEYAKI_CLUSTER_SECRET must differ")
     tokens = Tokens(settings.token, settings.tokens, settings.project)
+    logging.getLogger("aiohttp.server").addFilter(is_worth_logging)
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
     async with Peers(network) as peers, ServingTree(peers) as tree:
         root = _assemble(settings, GatewayClient(peers, settings.gateway_url), tree)
@@ -77,7 +79,7 @@ def _assemble(settings: RootSettings, gateway: GatewayClient, tree: ServingTree)
     engine = Engine(tree)
     results = Results(store, settings.result_seconds, settings.result_cache_size)
     jobs = Jobs(Archive(store, settings.job_seconds), results, settings.max_jobs)
-    runner = Runner(store, gateway, engine, partial(summaries, jobs))
+    runner = Runner(store, gateway, engine, History(jobs, ResultTables(store, results)))
     return Root(
         settings=settings,
         store=store,
@@ -86,7 +88,7 @@ def _assemble(settings: RootSettings, gateway: GatewayClient, tree: ServingTree)
         runner=runner,
         loader=Loader(store, gateway, engine),
         jobs=jobs,
-        queries=Queries(runner, gateway, results, settings.maximum_bytes_billed),
+        queries=Queries(runner, gateway, jobs, results, settings.maximum_bytes_billed),
         results=results,
         table_rows=TableRows(store, gateway, jobs, results),
     )

@@ -1,6 +1,7 @@
 """What every public request passes through: its token is checked, and its errors get one shape."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Collection
 from typing import Any
 
@@ -54,6 +55,12 @@ def handler_of(root: Root, endpoint: Endpoint) -> Handler:
         return await endpoint(Call(root, request[_PRINCIPAL], request))
 
     return handle
+
+
+def is_worth_logging(record: logging.LogRecord) -> bool:
+    """aiohttp logs a malformed request as its own fault, quoting bytes that may hold a token."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not isinstance(error, web.RequestPayloadError | HttpProcessingError)
 
 
 def _reply_to(error: Exception, request: web.Request) -> web.Response:

@@ -94,10 +94,8 @@ async def query(call: Call) -> web.StreamResponse:
 
 async def job_result(call: Call) -> web.StreamResponse:
     """Waits for any job of this token, and answers as POST /query does."""
-    delivery, content_type = (
-        read_query_string(call.request, JobDelivery),
-        _content_type(call.request),
-    )
+    delivery = read_query_string(call.request, JobDelivery)
+    content_type = _content_type(call.request)
     project = checked_project(delivery.project or call.root.settings.project)
     job = await call.root.jobs.get(call.principal, JobName(project, path_part(call, "jobId")))
     await job.finished.wait()

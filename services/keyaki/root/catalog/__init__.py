@@ -6,14 +6,14 @@ INFORMATION_SCHEMA. What it has looked at becomes `Reads`, by which a cache know
 """
 
 from keyaki.root.catalog.destinations import Destination, WriteDisposition, plan_commit
-from keyaki.root.catalog.jobs import JobLister, JobSummary
+from keyaki.root.catalog.jobs import JobHistory, JobSummary
 from keyaki.root.catalog.names import Scope
 from keyaki.root.catalog.reads import Reads
 from keyaki.root.catalog.statement_catalog import StatementCatalog
 
 __all__ = [
     "Destination",
-    "JobLister",
+    "JobHistory",
     "JobSummary",
     "Reads",
     "Scope",

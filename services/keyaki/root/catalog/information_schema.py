@@ -99,6 +99,7 @@ def _jobs(found: tuple[str, JobSummary]) -> Iterator[Row]:
         "referenced_tables": [astuple(name) for name in job.referenced_tables],
         "labels": list(job.labels.items()),
         "total_bytes_billed": job.bytes_processed,
+        "parent_job_id": job.parent_id,
     }
 
 

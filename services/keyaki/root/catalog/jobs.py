@@ -1,12 +1,15 @@
-"""INFORMATION_SCHEMA.JOBS, over the job records that the root keeps."""
+"""What SQL sees of jobs: the rows of INFORMATION_SCHEMA.JOBS, and results as tables."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Protocol
 
 from keyaki.core.errors import Failure
-from keyaki.core.tables import TableName
+from keyaki.core.tables import Snapshot, TableName
 from keyaki.root.access import Principal
+
+_RESULTS_DATASET = "_results"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,6 +18,7 @@ class JobSummary:
     user: str
     job_type: Literal["QUERY", "LOAD", "COPY", "EXTRACT"]
     state: str
+    parent_id: str | None = None
     created_ms: int
     started_ms: int | None = None
     ended_ms: int | None = None
@@ -30,5 +34,19 @@ class JobSummary:
     labels: Mapping[str, str] = field(default_factory=dict)
 
 
-# The jobs of a project that a principal may see.
-JobLister = Callable[[Principal, str], Awaitable[Sequence[JobSummary]]]
+class JobHistory(Protocol):
+    async def summaries(self, principal: Principal, project: str) -> Sequence[JobSummary]:
+        """The jobs of a project that the principal may see."""
+
+    async def result(self, principal: Principal, name: TableName) -> Snapshot:
+        """The table that `result_name` named, if the principal may see its job."""
+
+
+def result_name(project: str, job_key: str) -> TableName:
+    return TableName(project, _RESULTS_DATASET, f"anon{job_key}")
+
+
+def job_key_behind(name: TableName) -> str | None:
+    """The key of the job whose result has this name, if it is the name of a result."""
+    found = re.fullmatch("anon([0-9a-f]{40})", name.table)
+    return found[1] if found and name.dataset == _RESULTS_DATASET else None

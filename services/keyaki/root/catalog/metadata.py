@@ -14,7 +14,7 @@ from keyaki.core.tables import Snapshot
 from keyaki.core.types import Type
 from keyaki.root.access import Principal
 from keyaki.root.catalog.constants import constant
-from keyaki.root.catalog.jobs import JobLister, JobSummary
+from keyaki.root.catalog.jobs import JobHistory, JobSummary
 from keyaki.sql.catalog import TableSource
 from keyaki.sql.expressions import Column
 from keyaki.sql.relations import Values
@@ -33,7 +33,7 @@ class Metadata:
     """The part of the catalog that one use of a view covers and that its reader may see."""
 
     gateway: GatewayClient
-    list_jobs: JobLister
+    history: JobHistory
     principal: Principal
     project: str
     dataset: DatasetName | None  # None for all the project's datasets.
@@ -62,7 +62,7 @@ class Metadata:
         return [routine for routines in lists for routine in routines]
 
     async def jobs(self) -> Sequence[JobSummary]:
-        return await self.list_jobs(self.principal, self.project)
+        return await self.history.summaries(self.principal, self.project)
 
 
 @dataclass(frozen=True)

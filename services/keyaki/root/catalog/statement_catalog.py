@@ -16,15 +16,16 @@ from keyaki.core.types import Kind
 from keyaki.plan import evaluate
 from keyaki.root.access import Principal
 from keyaki.root.catalog import information_schema
-from keyaki.root.catalog.jobs import JobLister
+from keyaki.root.catalog.defaults import default_of
+from keyaki.root.catalog.jobs import JobHistory, job_key_behind
 from keyaki.root.catalog.metadata import Metadata, fetch_each
 from keyaki.root.catalog.names import Scope
 from keyaki.root.catalog.reads import Reads
 from keyaki.root.catalog.tables import table_source
 from keyaki.root.catalog.wildcards import wildcard_source
-from keyaki.sql import bind_expression, bind_statement, parse, parse_expression
+from keyaki.sql import bind_statement, parse
 from keyaki.sql.catalog import Environment, SqlFunction, TableSource
-from keyaki.sql.expressions import Column, Expr, Literal
+from keyaki.sql.expressions import Column, Expr
 from keyaki.sql.relations import Project, Query
 
 MAX_OBJECTS = 1000
@@ -40,7 +41,7 @@ class StatementCatalog:
         self,
         loop: asyncio.AbstractEventLoop,
         gateway: GatewayClient,
-        list_jobs: JobLister,
+        history: JobHistory,
         principal: Principal,
         scope: Scope,
     ) -> None:
@@ -48,7 +49,7 @@ class StatementCatalog:
         self.short_names: list[str] = []  # Those that only the statement's own scope completed.
         self._loop = loop
         self._gateway = gateway
-        self._list_jobs = list_jobs
+        self._history = history
         self._principal = principal
         self._scope = scope
         self._snapshots: dict[tuple[TableName, int | None], Snapshot] = {}
@@ -83,6 +84,8 @@ class StatementCatalog:
             self.short_names.append(path[0])
         if name.table.endswith("*"):
             return self._wildcard(name, as_of)
+        if job_key_behind(name) and as_of is None:
+            return self._result(name)
         snapshot = self.snapshot(name, as_of)
         if snapshot.table.view_sql is None:
             return table_source(snapshot)
@@ -121,6 +124,8 @@ class StatementCatalog:
         return snapshot
 
     def snapshot(self, name: TableName, as_of: Expr | None = None) -> Snapshot:
+        if job_key_behind(name):
+            raise QueryError(f"{name} is a query's result, which can only be selected from")
         as_of_ms = None if as_of is None else self._instant(as_of)
         if (name, as_of_ms) not in self._snapshots:
             self._check_read(name)
@@ -128,9 +133,7 @@ class StatementCatalog:
         return self._snapshots[name, as_of_ms]
 
     def field_default(self, field: Field) -> Expr:
-        if field.default is None:
-            return Literal(field.type, None)
-        return bind_expression(parse_expression(field.default), self.environment(), field.type)
+        return default_of(field, self.environment())
 
     def view_query(self, name: TableName, sql: str) -> Query:
         """Binds a view's text, which sees nothing of the statement that reads it."""
@@ -167,6 +170,13 @@ class StatementCatalog:
         relation = Project(query.relation, items)
         return TableSource(relation, relation.columns, deterministic=query.deterministic)
 
+    def _result(self, name: TableName) -> TableSource:
+        self._repeatable = False  # The gateway would not know when it expires.
+        if (name, None) not in self._snapshots:
+            self._count_name()
+            self._snapshots[name, None] = self._wait(self._history.result(self._principal, name))
+        return table_source(self._snapshots[name, None])
+
     def _wildcard(self, pattern: TableName, as_of: Expr | None) -> TableSource:
         if as_of is not None:
             raise unsupported("FOR SYSTEM_TIME AS OF on a wildcard table")
@@ -193,7 +203,7 @@ class StatementCatalog:
             raise unsupported("FOR SYSTEM_TIME AS OF on INFORMATION_SCHEMA")
         self._repeatable = False
         view, project, dataset = information_schema.find(path, self._scope)
-        metadata = Metadata(self._gateway, self._list_jobs, self._principal, project, dataset)
+        metadata = Metadata(self._gateway, self._history, self._principal, project, dataset)
         return view.source(self._wait(view.read(metadata)))
 
     def _instant(self, as_of: Expr) -> int:
@@ -206,14 +216,17 @@ class StatementCatalog:
         return int(moment.value.timestamp() * 1000)
 
     def _check_read(self, name: TableName) -> None:
+        self._count_name()
+        if not self._scope.is_temporary(name):
+            self._principal.check_read(name.project, name.dataset)
+
+    def _count_name(self) -> None:
         self._names_read += 1
         if self._names_read > MAX_OBJECTS:
             raise KeyakiError(
                 f"A statement may refer to at most {MAX_OBJECTS} tables, views and functions",
                 reason=Reason.RESOURCES_EXCEEDED,
             )
-        if not self._scope.is_temporary(name):
-            self._principal.check_read(name.project, name.dataset)
 
     def _wait(self, call: Coroutine[Any, Any, _Result]) -> _Result:
         return asyncio.run_coroutine_threadsafe(call, self._loop).result()

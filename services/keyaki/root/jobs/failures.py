@@ -8,6 +8,7 @@ import logging
 
 from keyaki.core.errors import KeyakiError, Reason, Unavailable
 from keyaki.root.jobs.record import JobRecord
+from keyaki.root.jobs.sql_text import is_one_statement
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +29,7 @@ def final_error(cause: Exception, record: JobRecord) -> KeyakiError:
     error = as_keyaki_error(cause)
     if error.reason not in RETRIED or not record.writes:
         return error
-    is_script = ";" in (record.sql or "").strip().rstrip(";")
-    if error.reason is Reason.RATE_LIMIT_EXCEEDED and not is_script:
+    if error.reason is Reason.RATE_LIMIT_EXCEEDED and is_one_statement(record.sql or ""):
         return error  # It was turned away before it ran.
     advice = "Each write took effect whole or not at all: check before running it again"
     return KeyakiError(f"{error}. {advice}", reason=Reason.STOPPED)

@@ -5,21 +5,24 @@ client chose is claimed in the object store first: even after a restart, that na
 """
 
 import asyncio
-import copy
 import logging
 from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import replace
+
 from keyaki.core import logs
 from keyaki.core.errors import Duplicate, KeyakiError, NotFound, Reason, Unavailable
 from keyaki.core.store import now_ms
+from keyaki.core.tables import TableName
 from keyaki.root.access import Principal
+from keyaki.root.catalog.jobs import job_key_behind
 from keyaki.root.jobs import metrics
 from keyaki.root.jobs.archive import Archive
 from keyaki.root.jobs.failures import final_error, interruption
 from keyaki.root.jobs.job import Job, Submission
-from keyaki.root.jobs.record import JobName, JobRecord
+from keyaki.root.jobs.record import JobName, JobRecord, Report
 from keyaki.root.jobs.results import Results
 
 log = logging.getLogger(__name__)
@@ -66,6 +69,16 @@ class Jobs:
         with suppress(Unavailable):
             await self._archive.claim(job.record)
 
+    async def add_finished(self, record: JobRecord) -> None:
+        """Records work that ran as part of another job, even if that one is stopped meanwhile."""
+
+        async def keep() -> None:
+            if not await self._save(record):
+                self._spawn(self._save_later(record, _SAVE_PAUSES))
+
+        self._archive.remember(record)
+        await asyncio.shield(self._spawn(keep()))
+
     async def find(self, key: str) -> Job | None:
         if claim := self._claims.get(key):
             await asyncio.wait([claim])
@@ -83,6 +96,16 @@ class Jobs:
         if not principal.may_see_jobs_of(job.record.owner):
             raise principal.denied(f"see job {name}")
         return job
+
+    async def behind(self, principal: Principal, name: TableName) -> JobRecord:
+        """The query whose result has this name."""
+        key = job_key_behind(name)
+        job = await self.find(key) if key else None
+        if job is None or job.record.destination != name:
+            raise NotFound(f"Not found: Table {name}")
+        if not principal.may_see_jobs_of(job.record.owner):
+            raise principal.denied(f"read table {name}")
+        return job.record
 
     async def visible(self, principal: Principal, project: str) -> list[JobRecord]:
         """The latest jobs of a project that the principal may see."""
@@ -134,14 +157,14 @@ class Jobs:
         return task
 
     async def _run(self, job: Job, submission: Submission) -> None:
-        # Clients see the job as running until its end has been stored.
-        ended = copy.copy(job.record)
+        report, failure = Report(), None
         try:
             timeout_ms = min(submission.timeout_ms or _LONGEST_JOB_MS, _LONGEST_JOB_MS)
-            ended.report = await job.perform(submission.work, timeout_ms)
+            report = await job.perform(submission.work, timeout_ms)
         except Exception as error:
-            ended.failure = final_error(error, ended).failure()
-        ended.ended_ms = now_ms()
+            failure = final_error(error, job.record).failure()
+        # Clients see the job as running until its end has been stored.
+        ended = replace(job.record, report=report, failure=failure, ended_ms=now_ms())
         metrics.count_finished(ended)
         await self._finish(job, ended, submission)
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -12,14 +11,14 @@ from keyaki.core.gateway_client import GatewayClient
 from keyaki.core.types import Kind
 from keyaki.root.access import Principal
 from keyaki.root.jobs.cache import Entry, ResultCache
-from keyaki.root.jobs.record import JobRecord, Report
+from keyaki.root.jobs.children import MAX_CHILDREN, child_of
+from keyaki.root.jobs.lifecycle import Jobs
+from keyaki.root.jobs.record import JobRecord, Report, report_of
 from keyaki.root.jobs.results import Results
+from keyaki.root.jobs.sql_text import begins_as_query, is_lone_query
 from keyaki.root.results.json import refuse_null_elements
-from keyaki.root.statements import Destination, Outcome, QueryRequest, Runner
+from keyaki.root.statements import Destination, QueryRequest, Runner, Step
 from keyaki.sql.expressions import Expr
-
-_LEADING = r"(?:\s++|(?:--|\#)[^\r\n]*+\r?\n|/\*(?s:.*?)\*/|\()*+"
-_BEGINS_AS_QUERY = re.compile(_LEADING + r"(?:SELECT|WITH|FROM)\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,23 +52,29 @@ class Queries:
         self,
         runner: Runner,
         gateway: GatewayClient,
+        jobs: Jobs,
         results: Results,
         maximum_bytes_billed: int | None,
     ) -> None:
         self._runner = runner
         self._gateway = gateway
+        self._jobs = jobs
         self._results = results
         self._maximum_bytes_billed = maximum_bytes_billed
         self.cache = ResultCache()
 
     async def run(self, query: Query, record: JobRecord) -> Report:
-        may_hit = query.destination is None and _BEGINS_AS_QUERY.match(query.sql)
+        may_hit = query.destination is None and begins_as_query(query.sql)
         if query.dry_run or not query.use_cache or not may_hit:
             return (await self._execute(query, record)).report
         report, hit = await self.cache.get(query.cache_key(), lambda: self._execute(query, record))
         return replace(report, cache_hit=True, bytes_processed=0) if hit else report
 
     async def _execute(self, query: Query, record: JobRecord) -> Entry:
+        async def record_step(step: Step) -> None:
+            if record.children < MAX_CHILDREN:
+                await self._jobs.add_finished(child_of(record, step, self._results))
+
         request = QueryRequest(
             sql=query.sql,
             principal=query.principal,
@@ -80,6 +85,7 @@ class Queries:
             destination=query.destination,
             maximum_bytes_billed=query.maximum_bytes_billed or self._maximum_bytes_billed,
             dry_run=query.dry_run,
+            on_step=None if query.dry_run else record_step,
         )
         outcome = await self._runner.run(request, record.progress)
         report = report_of(outcome)
@@ -98,21 +104,3 @@ class Queries:
             return results.is_fresh(result) and await reads.are_current(gateway, principal)
 
         return Entry(replace(report, result=result), None if reads is None else is_current)
-
-
-def is_lone_query(sql: str) -> bool:
-    """True only if it surely is, going by the text alone: parsing costs more than a cache hit."""
-    return bool(_BEGINS_AS_QUERY.match(sql)) and ";" not in sql.rstrip("; \t\r\n")
-
-
-def report_of(outcome: Outcome) -> Report:
-    return Report(
-        statement_type=outcome.statement_type,
-        fields=outcome.fields,
-        destination=outcome.destination,
-        bytes_processed=outcome.bytes_processed,
-        written_rows=outcome.written_rows,
-        referenced_tables=outcome.referenced_tables,
-        dml=outcome.dml,
-        ddl=outcome.ddl,
-    )

@@ -1,23 +1,20 @@
 """What is remembered of a job, in memory and in the object store."""
 
 import hashlib
-import re
 from typing import Any, Literal
 
 import msgspec
 
-from keyaki.core.errors import Failure
+from keyaki.core.errors import Failure, Position
 from keyaki.core.store import FORMAT
 from keyaki.core.tables import Field, TableName
+from keyaki.root.catalog.jobs import result_name
 from keyaki.root.engine.progress import Progress
 from keyaki.root.loading import LoadOutcome
 from keyaki.root.results.sources import RowFile
-from keyaki.root.statements import DdlEffect, DmlCounts
+from keyaki.root.statements import DdlEffect, DmlCounts, Outcome
 
 JobKind = Literal["query", "load", "copy", "extract"]
-
-# A query's result can be fetched as a table of this dataset, named by its job's key.
-_RESULTS_DATASET = "_results"
 
 
 class JobName(msgspec.Struct, frozen=True):
@@ -34,13 +31,7 @@ class JobName(msgspec.Struct, frozen=True):
 
     @property
     def result_table(self) -> TableName:
-        return TableName(self.project, _RESULTS_DATASET, f"anon{self.key}")
-
-
-def job_key_behind(name: TableName) -> str | None:
-    """The key of the job whose result has this name, if it is the name of a result."""
-    found = re.fullmatch("anon([0-9a-f]{40})", name.table)
-    return found[1] if found and name.dataset == _RESULTS_DATASET else None
+        return result_name(self.project, self.key)
 
 
 class Result(msgspec.Struct, frozen=True):
@@ -70,6 +61,26 @@ class Report(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     extracted_files: tuple[int, ...] = ()  # For each destination URI.
 
 
+def report_of(outcome: Outcome) -> Report:
+    return Report(
+        statement_type=outcome.statement_type,
+        fields=outcome.fields,
+        destination=outcome.destination,
+        bytes_processed=outcome.bytes_processed,
+        written_rows=outcome.written_rows,
+        referenced_tables=outcome.referenced_tables,
+        dml=outcome.dml,
+        ddl=outcome.ddl,
+    )
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """Where a child job's statement stands in its parent's script."""
+
+    parent_id: str
+    position: Position
+
+
 class JobRecord(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     name: JobName
@@ -84,6 +95,12 @@ class JobRecord(msgspec.Struct, kw_only=True):
     ended_ms: int | None = None
     report: Report = Report()
     failure: Failure | None = None
+    children: int = 0
+    origin: Origin | None = None
+
+    @property
+    def parent_id(self) -> str | None:
+        return self.origin.parent_id if self.origin else None
 
     @property
     def state(self) -> str:

@@ -10,15 +10,15 @@ import pyarrow as pa
 from cachetools import TTLCache
 from msgspec.structs import replace
 
-from keyaki.core.errors import KeyakiError, NotFound
+from keyaki.core.errors import KeyakiError
 from keyaki.core.gateway_client import GatewayClient
 from keyaki.core.shard_partitions import check_partition, split_decorator
 from keyaki.core.store import ObjectStore, now_ms
 from keyaki.core.tables import Field, Snapshot, TableName
 from keyaki.core.types import Kind
 from keyaki.root.access import Principal
+from keyaki.root.catalog.jobs import job_key_behind
 from keyaki.root.jobs.lifecycle import Jobs
-from keyaki.root.jobs.record import JobRecord, job_key_behind
 from keyaki.root.jobs.results import Results
 from keyaki.root.results.sources import MemoryRows, RowSource, StoredRows
 
@@ -45,8 +45,8 @@ class TableRows:
         )
 
     async def read(self, principal: Principal, name: TableName, pin: str = "") -> Reading:
-        if record := await self.job_behind(principal, name):
-            return Reading(await self._results.rows(record))
+        if job_key_behind(name):
+            return Reading(await self._results.rows(await self._jobs.behind(principal, name)))
         principal.check_read(name.project, name.dataset)
         table, decorator = split_decorator(name)
         if decorator == "__PARTITIONS_SUMMARY__":
@@ -65,17 +65,6 @@ class TableRows:
                 self._pinned[name, digest] = rows
                 return Reading(rows, pin)
         raise KeyakiError(f"The page token has expired, and {name} has changed: read it again")
-
-    async def job_behind(self, principal: Principal, name: TableName) -> JobRecord | None:
-        """The query whose result has this name, or None for the name of an ordinary table."""
-        if (key := job_key_behind(name)) is None:
-            return None
-        job = await self._jobs.find(key)
-        if job is None or job.record.destination != name:
-            raise NotFound(f"Not found: Table {name}")
-        if not principal.may_see_jobs_of(job.record.owner):
-            raise principal.denied(f"read table {name}")
-        return job.record
 
     async def _snapshot_rows(self, decorated: TableName, as_of_ms: int | None) -> StoredRows:
         name, partition = split_decorator(decorated)

@@ -15,6 +15,7 @@ from keyaki.root.statements.requests import (
     DmlCounts,
     Outcome,
     QueryRequest,
+    Step,
 )
 from keyaki.root.statements.runner import Runner
 
@@ -26,5 +27,6 @@ __all__ = [
     "Outcome",
     "QueryRequest",
     "Runner",
+    "Step",
     "WriteDisposition",
 ]

@@ -1,4 +1,4 @@
-"""ALTER SCHEMA, TABLE and VIEW. Only the catalog changes: no shard is rewritten."""
+"""ALTER SCHEMA, TABLE and VIEW. Only the catalog changes, unless a column changes its type."""
 
 from functools import partial
 
@@ -7,10 +7,12 @@ from msgspec.structs import astuple, replace
 from keyaki.core.catalog import DatasetName
 from keyaki.core.errors import QueryError, unsupported
 from keyaki.core.tables import INGESTION_TIME, Field, Mode, Table, TableName
+from keyaki.root.catalog.defaults import check_defaults
 from keyaki.root.catalog.tables import visible_fields
 from keyaki.root.statements import options
 from keyaki.root.statements.existing import done_or_skipped, existing_table
 from keyaki.root.statements.requests import DdlEffect, Outcome
+from keyaki.root.statements.retype import retyped, rewrite
 from keyaki.root.statements.session import Session
 from keyaki.sql.statements import (
     AddColumn,
@@ -63,9 +65,21 @@ async def _alter_table(session: Session, statement: Alter, name: TableName) -> N
             new_name = replace(name, table=path[-1])
             await session.change(partial(session.gateway.rename_table, name, new_name))
         case actions:
+            altered = table
             for action in actions:
-                table = await _altered(session, table, action)
-            await session.change(partial(session.gateway.update_table, table, table.etag))
+                altered = await _altered(session, altered, action)
+            await session.warehouse.in_thread(check_defaults, altered.fields)
+            if not _changes_types(table, altered):
+                await session.change(partial(session.gateway.update_table, altered, table.etag))
+            elif all(isinstance(action, SetDataType) for action in actions):
+                await rewrite(session, table, altered.fields)
+            else:
+                raise unsupported("Changing a column's type together with other alterations")
+
+
+def _changes_types(before: Table, after: Table) -> bool:
+    types = {field.physical: field.type for field in before.fields}
+    return any(types.get(field.physical, field.type) != field.type for field in after.fields)
 
 
 async def _altered(session: Session, table: Table, action: Alteration) -> Table:
@@ -96,6 +110,8 @@ async def _altered(session: Session, table: Table, action: Alteration) -> Table:
                 raise QueryError(f"Column already exists: {action.name}")
             return table.with_column_renamed(field, action.name)
     changed = await _altered_field(session, field, action)
+    if changed.type != field.type:
+        _check_not_in_layout(table, field, "change the type of")
     return replace(table, fields=tuple(changed if f == field else f for f in table.fields))
 
 
@@ -107,11 +123,9 @@ async def _altered_field(session: Session, field: Field, action: ColumnChange) -
         case DropNotNull():
             return replace(field, mode=Mode.NULLABLE) if field.mode is Mode.REQUIRED else field
         case SetDefault():
-            changed = replace(field, default=action.default)
-            await session.warehouse.in_thread(session.catalog().field_default, changed)
-            return changed
+            return replace(field, default=action.default)
     assert isinstance(action, SetDataType)
-    return _widened(field, action.field)
+    return retyped(field, action.field)
 
 
 def _with_column(table: Table, action: AddColumn) -> Table:
@@ -128,13 +142,3 @@ def _check_not_in_layout(table: Table, field: Field, verb: str) -> None:
     partitioned_by = [table.partitioning.column] if table.partitioning else []
     if field.name.lower() in map(str.lower, (*partitioned_by, *table.clustering)):
         raise QueryError(f"Cannot {verb} {field.name}: the table is partitioned or clustered by it")
-
-
-def _widened(old: Field, new: Field) -> Field:
-    """Limits may be raised. Another type would leave shards that other Delta readers refuse."""
-    if old.type != new.type:
-        raise unsupported(f"Changing the type of column {old.name} from {old.type} to {new.type}")
-    members = tuple(map(_widened, old.fields, new.fields))
-    return replace(
-        old, max_length=new.max_length, precision=new.precision, scale=new.scale, fields=members
-    )

@@ -11,8 +11,10 @@ from keyaki.core.shard_partitions import check_partition
 from keyaki.core.tables import INGESTION_TIME, Snapshot, Table, TableName
 from keyaki.core.types import Type
 from keyaki.root.catalog import Destination
+from keyaki.root.catalog.jobs import job_key_behind
 from keyaki.root.catalog.tables import replica, visible_fields
 from keyaki.root.statements.destinations import write_to
+from keyaki.root.statements.queries import with_named_members
 from keyaki.root.statements.requests import CopyRequest, Outcome
 from keyaki.root.statements.session import Session
 from keyaki.root.statements.trees import count_rows, narrowed, project, union
@@ -30,7 +32,8 @@ async def copy(session: Session, request: CopyRequest) -> Outcome:
     model = replica(sources[0].table, destination.table)
     existing = await session.gateway.find_table(destination.table)
     is_new = existing is None and destination.create_if_needed
-    if is_new and len(sources) == 1 and destination.partition is None:
+    is_lone_table = len(sources) == 1 and not job_key_behind(sources[0].table.name)
+    if is_new and is_lone_table and destination.partition is None:
         shards = sources[0].shards
         await session.commit(Commit(table=model, disposition=Disposition.CREATE, add=shards))
         written = count_rows(shards)
@@ -51,8 +54,12 @@ async def copy(session: Session, request: CopyRequest) -> Outcome:
 
 
 async def _source(session: Session, name: TableName, partition: str | None) -> Snapshot:
-    session.request.principal.check_read(name.project, name.dataset)
-    snapshot = await session.gateway.snapshot(name)
+    principal = session.request.principal
+    if job_key_behind(name):
+        snapshot = await session.warehouse.history.result(principal, name)
+    else:
+        principal.check_read(name.project, name.dataset)
+        snapshot = await session.gateway.snapshot(name)
     if snapshot.table.view_sql is not None:
         raise KeyakiError(f"{name} cannot be copied, because it is a view")
     if partition is None:
@@ -68,7 +75,8 @@ async def _rewrite(
     # Rows keep their ingestion time, unless a decorator gives them another.
     keeps_time = target.field(INGESTION_TIME) and destination.partition is None
     fields = [
-        replace(f, stored_as=None) for f in (first.fields if keeps_time else visible_fields(first))
+        with_named_members(replace(f, stored_as=None))
+        for f in (first.fields if keeps_time else visible_fields(first))
     ]
     branches = []
     for source in sources:

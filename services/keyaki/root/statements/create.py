@@ -19,6 +19,7 @@ from keyaki.core.tables import (
 )
 from keyaki.plan.build import null
 from keyaki.root.catalog import StatementCatalog
+from keyaki.root.catalog.defaults import check_defaults
 from keyaki.root.catalog.definitions import DAY_MS
 from keyaki.root.catalog.names import is_session_path
 from keyaki.root.catalog.tables import kind_of, replica, visible_fields
@@ -180,6 +181,7 @@ async def _create(
     if statement.temporary:
         table = replace(table, expires_ms=now_ms() + DAY_MS)
     check_table(table)
+    await session.warehouse.in_thread(check_defaults, table.fields)
     existing = await session.gateway.find_table(name)
     operation: Operation = "SKIP"
     shards: tuple[Shard, ...] = ()

@@ -1,5 +1,7 @@
 """SELECT and EXPLAIN."""
 
+from collections import Counter
+
 import pyarrow as pa
 from msgspec.structs import replace
 
@@ -22,18 +24,18 @@ def result_fields(query: Query) -> tuple[Field, ...]:
 
 def storable_fields(query: Query) -> tuple[Field, ...]:
     """The fields of a result that is to be kept under its columns' names."""
-    names = [name.lower() for name in query.names if name]
-    if repeated := {name for name in names if names.count(name) > 1}:
+    uses = Counter(name.lower() for name in query.names if name)
+    if repeated := {name for name, count in uses.items() if count > 1}:
         raise QueryError(
             "Duplicate column names in the result are not supported. "
             f"Found duplicate(s): {', '.join(sorted(repeated))}"
         )
-    return tuple(map(_with_named_members, result_fields(query)))
+    return tuple(map(with_named_members, result_fields(query)))
 
 
-def _with_named_members(field: Field) -> Field:
+def with_named_members(field: Field) -> Field:
     pairs = zip(field.fields, member_names([f.name for f in field.fields]), strict=True)
-    return replace(field, fields=tuple(_with_named_members(replace(f, name=n)) for f, n in pairs))
+    return replace(field, fields=tuple(with_named_members(replace(f, name=n)) for f, n in pairs))
 
 
 async def select(session: Session, query: Query, bound: Bound) -> Outcome:

@@ -1,13 +1,15 @@
 """What a job asks of the statement runner, and what it gets back."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from keyaki.core.errors import KeyakiError, Position
 from keyaki.core.tables import Field, TableName
 from keyaki.root.access import Principal
 from keyaki.root.catalog import Destination, Reads
 from keyaki.root.engine import Rows
+from keyaki.root.engine.progress import Progress
 from keyaki.sql.expressions import Expr
 
 
@@ -22,6 +24,7 @@ class QueryRequest:
     destination: Destination | None = None
     maximum_bytes_billed: int | None = None
     dry_run: bool = False
+    on_step: Callable[["Step"], Awaitable[None]] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,3 +69,14 @@ class Outcome:
     dml: DmlCounts | None = None
     ddl: DdlEffect | None = None
     reads: Reads | None = None  # Set only if the result may be cached.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """A query, DML or DDL statement of a script, which has run."""
+
+    sql: str
+    position: Position
+    began_ms: int
+    progress: Progress  # Its own share of the job's.
+    ending: Outcome | KeyakiError

@@ -8,8 +8,8 @@ from keyaki.core.errors import QueryError
 from keyaki.core.gateway_client import GatewayClient
 from keyaki.core.store import ObjectStore
 from keyaki.core.tables import Field, TableName
-from keyaki.root.access import ADMIN, Principal
-from keyaki.root.catalog import JobLister
+from keyaki.root.access import Principal
+from keyaki.root.catalog import JobHistory
 from keyaki.root.engine import Engine
 from keyaki.root.engine.progress import Progress
 from keyaki.root.statements.copies import copy
@@ -32,9 +32,9 @@ _Parsed = tuple[Sequence[Node], Bound]  # A job's statements, and the first of t
 
 class Runner:
     def __init__(
-        self, store: ObjectStore, gateway: GatewayClient, engine: Engine, list_jobs: JobLister
+        self, store: ObjectStore, gateway: GatewayClient, engine: Engine, history: JobHistory
     ) -> None:
-        self._warehouse = Warehouse(store, gateway, engine, list_jobs)
+        self._warehouse = Warehouse(store, gateway, engine, history)
         self._plans: LRUCache[Hashable, _Parsed] = LRUCache(_CACHED_PLANS)
 
     async def run(self, request: QueryRequest, progress: Progress) -> Outcome:
@@ -50,12 +50,6 @@ class Runner:
     ) -> tuple[Field, ...]:
         catalog = self._session(principal, name.project, Progress("")).catalog()
         return storable_fields(await self._warehouse.in_thread(catalog.view_query, name, sql))
-
-    async def check_defaults(self, fields: Sequence[Field]) -> None:
-        catalog = self._session(ADMIN, "", Progress("")).catalog()
-        for field in fields:
-            if field.default is not None:
-                await self._warehouse.in_thread(catalog.field_default, field)
 
     def _session(self, principal: Principal, project: str, progress: Progress) -> Session:
         """One for work that has no text, and gives no rows."""

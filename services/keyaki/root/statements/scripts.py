@@ -7,10 +7,12 @@ from typing import Any
 
 from keyaki.core.errors import KeyakiError, QueryError, Reason
 from keyaki.core.tables import TableName
+from keyaki.root.access import PRIVATE_PROJECT
 from keyaki.root.statements import variables
 from keyaki.root.statements.execution import execute
 from keyaki.root.statements.requests import Outcome
-from keyaki.root.statements.session import TEMPORARY_DATASET, Bound, Parameters, Session
+from keyaki.root.statements.session import Bound, Parameters, Session
+from keyaki.root.statements.steps import execute_step
 from keyaki.root.statements.values import python_value, row_constant, rows_of, value_of
 from keyaki.sql import bind_condition, parse, position, statement_text
 from keyaki.sql import statements as sql
@@ -37,7 +39,7 @@ class Script:
         session, bound, rest = self._session, first, nodes
         try:
             while len(rest) > 1 and _is_temporary_function(bound.statement):
-                await self._perform(rest[0], bound)
+                await execute(session, rest[0], self._parameters, bound)
                 rest = rest[1:]
                 bound = await self._bind(rest[0], self._parameters)
             if session.request.destination and not (
@@ -45,13 +47,13 @@ class Script:
             ):
                 raise KeyakiError("A destination table can be set only for a single SELECT")
             if len(rest) == 1 and not isinstance(bound.statement, _Scripting):
-                await self._perform(rest[0], bound)
-                outcome = self._last
+                outcome = await execute(session, rest[0], self._parameters, bound)
+                self._finished(outcome)
             else:
                 outcome = await self._script(rest, bound)
         finally:
             await session.drop_temporary_tables()
-        tables = tuple(name for name in self._tables if name.project != TEMPORARY_DATASET.project)
+        tables = tuple(name for name in self._tables if name.project != PRIVATE_PROJECT)
         return replace(
             outcome, bytes_processed=session.progress.bytes_scanned, referenced_tables=tables
         )
@@ -82,7 +84,7 @@ class Script:
         self._current = node
         self._tables |= dict.fromkeys(bound.catalog.referenced_tables)
         if not isinstance(statement, _Scripting):
-            self._finished(await execute(session, node, self._parameters, bound))
+            await self._step(node, self._parameters, bound, node)
             # A dry run cannot see past a statement that would have changed the catalog.
             is_blind = session.request.dry_run and self._last.ddl is not None
             return sql.Return() if is_blind else None
@@ -101,6 +103,12 @@ class Script:
             case _ if not session.request.dry_run:
                 return await self._control(statement)
         return None
+
+    async def _step(
+        self, node: sql.Node, parameters: Parameters, bound: Bound, written_at: sql.Node
+    ) -> None:
+        place = position(written_at)
+        self._finished(await execute_step(self._session, node, parameters, bound, place))
 
     def _finished(self, outcome: Outcome) -> None:
         self._last = outcome
@@ -179,7 +187,7 @@ class Script:
             if statement.into:
                 await variables.select_into(session, statement.into, bound.statement)
             else:
-                self._finished(await execute(session, nodes[0], parameters, bound))
+                await self._step(nodes[0], parameters, bound, outer or nodes[0])
         except QueryError as error:
             # Its position is in the text that was made, not in the script's.
             raise QueryError(f"In EXECUTE IMMEDIATE: {error}") from None

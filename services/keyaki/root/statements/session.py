@@ -22,6 +22,7 @@ from keyaki.core.shard_reader import read_shard
 from keyaki.core.store import ObjectStore
 from keyaki.core.tables import Shard, TableName, WriteTarget
 from keyaki.plan import Plan, prepare
+from keyaki.root.access import PRIVATE_PROJECT
 from keyaki.root.catalog import Scope, StatementCatalog
 from keyaki.root.engine import Rows
 from keyaki.root.engine.engine import result_target
@@ -34,8 +35,7 @@ from keyaki.sql.expressions import Expr
 from keyaki.sql.relations import Query, Relation
 from keyaki.sql.statements import Node, Statement
 
-# Temporary tables are in a project of their own, which no token's datasets name.
-TEMPORARY_DATASET = DatasetName("_keyaki", "_scripts")
+TEMPORARY_DATASET = DatasetName(PRIVATE_PROJECT, "_scripts")
 MAX_HELD_BYTES = 64 * 1024 * 1024
 
 Parameters = Mapping[str | int, Expr]
@@ -84,8 +84,8 @@ class Session:
             raise asyncio.CancelledError
 
     def catalog(self) -> StatementCatalog:
-        list_jobs, principal = self.warehouse.list_jobs, self.request.principal
-        return StatementCatalog(self._loop, self.gateway, list_jobs, principal, self.scope)
+        history, principal = self.warehouse.history, self.request.principal
+        return StatementCatalog(self._loop, self.gateway, history, principal, self.scope)
 
     def environment(self, catalog: StatementCatalog, parameters: Parameters) -> Environment:
         return replace(catalog.environment(), parameters=parameters, variables=self.variables)

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 from keyaki.core.gateway_client import GatewayClient
 from keyaki.core.store import ObjectStore
 from keyaki.core.tables import TableName
-from keyaki.root.catalog import JobLister
+from keyaki.root.catalog import JobHistory
 from keyaki.root.engine import Engine
 
 _PLANNING_THREADS = 16
@@ -21,12 +21,12 @@ _Result = TypeVar("_Result")
 
 class Warehouse:
     def __init__(
-        self, store: ObjectStore, gateway: GatewayClient, engine: Engine, list_jobs: JobLister
+        self, store: ObjectStore, gateway: GatewayClient, engine: Engine, history: JobHistory
     ) -> None:
         self.store = store
         self.gateway = gateway
         self.engine = engine
-        self.list_jobs = list_jobs
+        self.history = history
         # Binders wait on the event loop, which may need its default threads to answer them.
         self._planners = ThreadPoolExecutor(_PLANNING_THREADS, "planner")
         self._turns: WeakValueDictionary[TableName, asyncio.Lock] = WeakValueDictionary()

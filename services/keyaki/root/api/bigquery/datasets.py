@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from keyaki.core.catalog import Dataset
 from keyaki.core.errors import KeyakiError
+from keyaki.root.access import PRIVATE_PROJECT
 from keyaki.root.api.bigquery.names import (
     DatasetReference,
     Labels,
@@ -83,7 +84,7 @@ class Deletion(QueryString, frozen=True):
 
 
 async def list_projects(call: Call) -> web.Response:
-    names = {dataset.name.project for dataset in await _readable(call, None)}
+    names = {dataset.name.project for dataset in await _readable(call, None)} - {PRIVATE_PROJECT}
     paging = read_query_string(call.request, ListPaging)
     page, more = list_page([*names | {call.root.settings.project}], paging, str)
     projects = [
@@ -137,10 +138,8 @@ async def update(call: Call) -> web.Response:
     current = await call.root.gateway.dataset(name)
     resource = parse(DatasetResource, await changed_document(call.request, _document(current)))
     reference = resource.dataset_reference
-    if (reference and reference.name(name.project) != name) or resource.location not in (
-        "",
-        current.location,
-    ):
+    is_renamed = reference and reference.name(name.project) != name
+    if is_renamed or resource.location not in ("", current.location):
         raise KeyakiError("A dataset's name and location cannot be changed")
     updated = await call.root.gateway.update_dataset(resource.applied_to(current), current.etag)
     return json_reply(_document(updated))

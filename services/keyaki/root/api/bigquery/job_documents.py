@@ -72,6 +72,9 @@ def _statistics(record: JobRecord, stages: bool) -> Document:
         endTime=int64(record.ended_ms),
         totalBytesProcessed=int64(record.bytes_processed),
         totalSlotMs=int64(record.progress.slot_ms),
+        numChildJobs=int64(record.children or None),
+        parentJobId=record.parent_id,
+        scriptStatistics=_script_statistics(record),
         keyaki=record.progress if stages else None,
     )
     if record.kind == "query":
@@ -90,6 +93,14 @@ def _statistics(record: JobRecord, stages: bool) -> Document:
     elif record.kind == "copy":
         statistics["copy"] = {"copiedRows": str(report.written_rows)}
     return statistics
+
+
+def _script_statistics(record: JobRecord) -> Document | None:
+    if record.origin is None:
+        return None
+    line, column = record.origin.position
+    frame = {"startLine": line, "startColumn": column, "text": record.sql}
+    return {"evaluationKind": "STATEMENT", "stackFrames": [frame]}
 
 
 def _query_statistics(record: JobRecord, stages: bool) -> Document:

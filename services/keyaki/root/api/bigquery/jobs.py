@@ -123,10 +123,10 @@ async def list_(call: Call) -> web.Response:
     records = [
         record
         for record in await call.root.jobs.visible(call.principal, project_of(call))
-        if (listing.all_users or record.owner == call.principal.name)
+        if (listing.all_users or listing.parent_job_id or record.owner == call.principal.name)
         and listing.min_creation_time <= record.created_ms <= listing.max_creation_time
         and record.state.lower() in states
-        and listing.parent_job_id is None  # A script is one job, with no children.
+        and record.parent_id == listing.parent_job_id
     ]
     return json_reply(await asyncio.to_thread(_listed, records, listing))
 

@@ -100,10 +100,8 @@ class QueryConfiguration(Target, frozen=True, kw_only=True):
                 f"The query is too large: the limit is {_MAX_QUERY_CHARACTERS} characters"
             )
         for setting in self.connection_properties:
-            if (setting.key, setting.value) != (
-                "time_zone",
-                "UTC",
-            ) and setting.key != "query_label":
+            is_default = (setting.key, setting.value) == ("time_zone", "UTC")
+            if not is_default and setting.key != "query_label":
                 raise refusal(f"connectionProperties.{setting.key}")
         shapes_table = self.partitioning or self.clustering.fields or self.schema_update_options
         if shapes_table and self.destination_table is None:

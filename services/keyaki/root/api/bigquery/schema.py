@@ -1,11 +1,13 @@
 """A table's columns and layout, to and from BigQuery's JSON."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
+from msgspec import Meta
 from msgspec.structs import replace
 
 from keyaki.core import tables
+from keyaki.core.catalog_checks import MAX_COLUMNS
 from keyaki.core.errors import KeyakiError
 from keyaki.core.tables import INGESTION_TIME, Field, Mode, Partitioning
 from keyaki.core.types import Kind
@@ -76,7 +78,7 @@ class FieldSchema(Options, frozen=True):
 
 
 class Schema(Options, frozen=True):
-    fields: tuple[FieldSchema, ...] = ()
+    fields: Annotated[tuple[FieldSchema, ...], Meta(max_length=MAX_COLUMNS)] = ()
 
     def columns(self) -> tuple[Field, ...]:
         return tuple(field.field() for field in self.fields)

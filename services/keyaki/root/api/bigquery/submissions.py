@@ -1,5 +1,6 @@
 """From BigQuery's JobConfiguration to a job that is ready to run."""
 
+import asyncio
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
@@ -19,10 +20,10 @@ from keyaki.root.api.bigquery.names import Labels, TableReference
 from keyaki.root.api.bigquery.query_configuration import QueryConfiguration, Target
 from keyaki.root.api.context import Call
 from keyaki.root.api.options import Count, Document, Options, parse, refusal
+from keyaki.root.catalog.defaults import check_defaults
 from keyaki.root.jobs.extract import Compression, Extract, ExtractFormat
 from keyaki.root.jobs.job import Submission, Work
-from keyaki.root.jobs.query import report_of
-from keyaki.root.jobs.record import JobKind, JobRecord, Report, job_key_behind
+from keyaki.root.jobs.record import JobKind, JobRecord, Report, report_of
 from keyaki.root.statements import CopyRequest, WriteDisposition
 
 # Gives a load its uploaded files, and deletes them afterwards.
@@ -69,13 +70,8 @@ async def submission_of(
 ) -> Submission:
     """Refuses what can be told from the configuration alone. Other faults fail the job."""
     options = await call.compute(partial(parse, Configuration, document, "configuration"))
-    if (
-        sum(
-            part is not None
-            for part in (options.query, options.load, options.copy, options.extract)
-        )
-        != 1
-    ):
+    parts = (options.query, options.load, options.copy, options.extract)
+    if sum(part is not None for part in parts) != 1:
         raise KeyakiError("A job's configuration needs one of query, load, copy and extract")
     if uploaded is not None and options.load is None:
         raise KeyakiError("Only a load job takes an upload")
@@ -116,7 +112,7 @@ def _load(call: Call, project: str, options: LoadConfiguration, uploaded: Upload
 
     async def load(record: JobRecord) -> Report:
         async with uploaded() if uploaded else nullcontext(()) as files:
-            await root.runner.check_defaults(request.fields or ())
+            await asyncio.to_thread(check_defaults, request.fields or ())
             ready = replace(request, uploads=files)
             outcome = await root.loader.load(ready, record.progress, user=principal.name)
         return Report(destination=table, load=outcome, written_rows=outcome.output_rows)
@@ -128,8 +124,8 @@ def _copy(call: Call, project: str, options: CopyConfiguration) -> Work:
     references = options.source_tables or ((options.source_table,) if options.source_table else ())
     if not references:
         raise KeyakiError("A copy needs sourceTables")
-    if any(job_key_behind(reference.name(project)) for reference in references):
-        raise KeyakiError("Copying a query's result is not supported: give the query a destination")
+    if options.partitioning or options.clustering.fields:
+        raise refusal("timePartitioning, rangePartitioning or clustering, for a copy,")
     runner = call.root.runner
     request = CopyRequest(
         sources=tuple(split_decorator(reference.name(project)) for reference in references),
@@ -149,11 +145,8 @@ def _extract(call: Call, project: str, options: ExtractConfiguration) -> Work:
     )
     for uri in uris:
         check_uri(uri)
-    table_rows, principal, table = (
-        call.root.table_rows,
-        call.principal,
-        options.source_table.name(project),
-    )
+    table_rows, principal = call.root.table_rows, call.principal
+    table = options.source_table.name(project)
     if principal.role == "read":
         raise principal.denied("extract a table, which writes files")
     files = Extract(

@@ -1,7 +1,9 @@
 """The tables collection: tables, views, and the results of queries."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
 from aiohttp import web
 from msgspec.structs import replace
@@ -40,6 +42,8 @@ from keyaki.root.api.options import (
     read_query_string,
 )
 from keyaki.root.api.replies import int64, json_reply, present
+from keyaki.root.catalog.defaults import check_defaults
+from keyaki.root.catalog.jobs import job_key_behind
 from keyaki.root.catalog.tables import visible_fields
 
 
@@ -96,7 +100,7 @@ async def get(call: Call) -> web.Response:
 async def insert(call: Call) -> web.Response:
     dataset = dataset_of(call)
     call.principal.check_write(dataset.project, dataset.dataset)
-    resource = parse(TableResource, await read_document(call.request))
+    resource = await call.compute(partial(parse, TableResource, await read_document(call.request)))
     reference = resource.table_reference
     name = None if reference is None else reference.name(dataset.project)
     if name is None or DatasetName.of(name) != dataset:
@@ -112,7 +116,8 @@ async def update(call: Call) -> web.Response:
     call.principal.check_write(name.project, name.dataset)
     summary = await call.root.gateway.table(name)
     current = summary.table
-    resource = parse(TableResource, await changed_document(call.request, _document(summary)))
+    document = await changed_document(call.request, _document(summary))
+    resource = await call.compute(partial(parse, TableResource, document))
     if resource.table_reference and resource.table_reference.name(name.project) != name:
         raise KeyakiError("A table is renamed with ALTER TABLE ... RENAME TO")
     if (resource.view is None) != (current.view_sql is None):
@@ -139,7 +144,8 @@ async def delete(call: Call) -> web.Response:
 
 
 async def _summary(call: Call, name: TableName) -> TableSummary:
-    if record := await call.root.table_rows.job_behind(call.principal, name):
+    if job_key_behind(name):
+        record = await call.root.jobs.behind(call.principal, name)
         result = call.root.results.unexpired(record)
         times = {"created_ms": record.created_ms, "modified_ms": record.ended_ms or 0}
         table = Table(name=name, fields=record.report.fields, expires_ms=result.expires_ms)
@@ -158,7 +164,7 @@ async def _described(call: Call, resource: TableResource, current: Table) -> Tab
         fields = _with_storage_of(
             current, visible_fields(current) if declared is None else declared
         )
-        await call.root.runner.check_defaults(fields)
+        await asyncio.to_thread(check_defaults, fields)
     elif resource.view.use_legacy_sql:
         raise QueryError("Legacy SQL is not supported")
     elif resource.view.query == current.view_sql:
@@ -197,10 +203,7 @@ def _with_storage_of(table: Table, declared: Sequence[Field]) -> tuple[Field, ..
         kept.append(
             replace(by_name.pop(old.name.lower(), old), name=old.name, stored_as=old.stored_as)
         )
-    grown = replace(table, fields=tuple(kept))
-    for field in by_name.values():
-        grown = grown.with_column(field)
-    return grown.fields
+    return (*kept, *by_name.values())  # The gateway gives the new ones their physical names.
 
 
 def _with_descriptions(fields: Sequence[Field], declared: Sequence[Field]) -> tuple[Field, ...]:

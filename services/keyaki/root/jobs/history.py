@@ -1,12 +1,14 @@
-"""Jobs as INFORMATION_SCHEMA.JOBS shows them."""
+"""Jobs as SQL sees them: the catalog's `JobHistory`."""
 
 import asyncio
 from typing import Literal
 
+from keyaki.core.tables import Snapshot, TableName
 from keyaki.root.access import Principal
 from keyaki.root.catalog import JobSummary
 from keyaki.root.jobs.lifecycle import Jobs
 from keyaki.root.jobs.record import JobKind, JobRecord
+from keyaki.root.jobs.result_tables import ResultTables
 
 _JOB_TYPES: dict[JobKind, Literal["QUERY", "LOAD", "COPY", "EXTRACT"]] = {
     "query": "QUERY",
@@ -16,9 +18,17 @@ _JOB_TYPES: dict[JobKind, Literal["QUERY", "LOAD", "COPY", "EXTRACT"]] = {
 }
 
 
-async def summaries(jobs: Jobs, principal: Principal, project: str) -> list[JobSummary]:
-    records = await jobs.visible(principal, project)
-    return await asyncio.to_thread(lambda: [_summary(record) for record in records])
+class History:
+    def __init__(self, jobs: Jobs, tables: ResultTables) -> None:
+        self._jobs = jobs
+        self._tables = tables
+
+    async def summaries(self, principal: Principal, project: str) -> list[JobSummary]:
+        records = await self._jobs.visible(principal, project)
+        return await asyncio.to_thread(lambda: [_summary(record) for record in records])
+
+    async def result(self, principal: Principal, name: TableName) -> Snapshot:
+        return await self._tables.snapshot(await self._jobs.behind(principal, name))
 
 
 def _summary(record: JobRecord) -> JobSummary:
@@ -28,6 +38,7 @@ def _summary(record: JobRecord) -> JobSummary:
         user=record.owner,
         job_type=_JOB_TYPES[record.kind],
         state=record.state,
+        parent_id=record.parent_id,
         created_ms=record.created_ms,
         started_ms=record.created_ms,
         ended_ms=record.ended_ms,
