@@ -89,3 +89,7 @@ async def test_two_gateways_share_a_warehouse(store):
     await two.stream([{"id": 3}], ["a"])
     await one.stream([{"id": 3}, {"id": 4}], ["a", "b"])
     assert one.ids() == two.ids() == [1, 2, 3, 4]
+    for n in range(5, 10):
+        two.append(table, [n])
+    two.maintenance.tidy()
+    assert (len(one.shards()), one.ids()) == (1, list(range(1, 10)))

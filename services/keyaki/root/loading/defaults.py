@@ -1,7 +1,7 @@
 """Column defaults as plain values, since neither the gateway nor a slot knows GoogleSQL."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NoReturn
+from collections.abc import Iterable
+from typing import Any
 
 import msgspec
 
@@ -10,7 +10,7 @@ from keyaki.core.errors import KeyakiError, QueryError
 from keyaki.core.tables import ColumnDefault, Field
 from keyaki.core.types import Kind
 from keyaki.plan import evaluate
-from keyaki.sql import bind_expression, parse_expression
+from keyaki.root.catalog.defaults import NoCatalog, default_of
 from keyaki.sql.catalog import Environment
 from keyaki.sql.expressions import Call, Expr
 
@@ -37,13 +37,13 @@ def column_defaults(
             return json_text.parse(constant)
         return msgspec.to_builtins(constant)
 
-    environment = Environment(_NoCatalog(), user=user)
+    environment = Environment(NoCatalog(), user=user)
     defaults = {}
     for field in fields:
         if field.default is None:
             continue
         try:
-            expr = bind_expression(parse_expression(field.default), environment, field.type)
+            expr = default_of(field, environment)
             fresh = _FRESH.get(expr.name) if isinstance(expr, Call) else None
             defaults[field.name] = fresh or ColumnDefault(value(expr, field))
         except QueryError as error:
@@ -52,17 +52,3 @@ def column_defaults(
                 f"streaming inserts: {error.message}"
             ) from None
     return defaults
-
-
-class _NoCatalog:
-    def table(self, path: Sequence[str], as_of: Expr | None = None) -> NoReturn:
-        raise QueryError("A default cannot read a table")
-
-    def target(self, path: Sequence[str]) -> NoReturn:
-        self.table(path)
-
-    def default(self, path: Sequence[str], column: str) -> NoReturn:
-        self.table(path)
-
-    def function(self, path: Sequence[str]) -> None:
-        return None
