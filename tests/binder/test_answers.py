@@ -15,6 +15,9 @@ LEXICAL = {
     ],
     r"SELECT b'\xff\0011', rb'\d', BR'''x''', b'é'": [(b"\xff\x011", rb"\d", b"x", "é".encode())],
     "SELECT '''a\r\nb''', 'a' /* joined */ \"b\" r'\\c', ''": [("a\nb", "ab\\c", "")],
+    "SELECT '''a\\'''', '''a\\''' b''', r'''\\'''', '''\\\\'''": [("a'", "a''' b", "\\'", "\\")],
+    "SELECT DATE '2020' /* and */ '-01' r'-02'": [(date(2020, 1, 2),)],
+    "WITH `p.d.t` AS (SELECT 9 k) SELECT t.k, COUNT(*) FROM `p.d.t`, p.d.t x GROUP BY 1": [(9, 4)],
     "SELECT 0x1F, -0x10, 007, -9223372036854775808": [(31, -16, 7, -(2**63))],
     "SELECT .5, 5., 1e3, 1.E-2, .1e+1, - -1, +2": [(0.5, 5.0, 1000.0, 0.01, 1.0, 1, 2)],
     "SELECT NUMERIC '1.50', date '2020-1-2'": [(Decimal("1.5"), date(2020, 1, 2))],
@@ -178,6 +181,7 @@ SETS = {
 }
 
 PIPES = {
+    "(SELECT 1 x) AS s |> SELECT s.x, ((SELECT 2 y) AS r |> SELECT r.y)": [(1, 2)],
     "FROM t |> ORDER BY k |> LIMIT 3 |> WHERE k > 2 |> SELECT k": [(3,)],
     "FROM t |> SET k = -k |> DROP g |> RENAME v AS n |> EXTEND t.k, t.g |> WHERE n = 10": [
         (-1, 10, 1, "a")

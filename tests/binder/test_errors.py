@@ -11,6 +11,8 @@ SYNTAX = {
     "SELECT 1 AS ¦from": "Syntax error: Unexpected keyword FROM",
     "SELECT\n  ¦'abc": "Syntax error: Unclosed string literal",
     "SELECT ¦'a\nb'": "Syntax error: Unclosed string literal",
+    "SELECT ¦'''\\'''": "Syntax error: Unclosed string literal",
+    "SELECT ¦n'a'": "Syntax error: Unexpected",
     "SELECT 1 ¦/* a": "Syntax error: Unclosed comment",
     "SELECT ¦`a": "Syntax error: Unclosed identifier literal",
     "SELECT 1 ¦``": "Syntax error: Invalid empty identifier",
@@ -38,6 +40,7 @@ SYNTAX = {
 }
 
 REFUSED = {
+    "SELECT ARRAY_FILTER([1], ¦(e, i) -> e > i)": "A lambda argument is not supported",
     "SELECT CAST(1 AS ¦BIGNUMERIC)": "BIGNUMERIC is not supported",
     "SELECT ¦RANGE<DATE> '[2020-01-01, 2021-01-01)'": "RANGE is not supported",
     "SELECT ARRAY<¦GEOGRAPHY>[]": "GEOGRAPHY is not supported",

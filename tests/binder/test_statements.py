@@ -133,6 +133,13 @@ def test_functions_are_inlined(tables, define):
     assert tables.query(query).rows == [(6, 1.5, 7, True)]
 
 
+def test_a_functions_arguments_can_be_named(tables, define):
+    define("minus(a INT64, B INT64) AS (a - b)")
+    assert tables.query("SELECT minus(b => 1, A => 5), minus(5, b => 2)").rows == [(4, 3)]
+    with pytest.raises(QueryError, match="Named argument a matches no remaining parameter"):
+        tables.bind("SELECT minus(5, a => 2)")
+
+
 def test_a_function_sees_none_of_its_callers_names(tables, define):
     define("f(x ANY TYPE) AS (x + k)")
     with pytest.raises(QueryError, match=r"In f: Unrecognized name: k at \[1:8\]"):

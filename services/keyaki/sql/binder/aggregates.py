@@ -18,7 +18,7 @@ def bind_aggregate(node: Node, name: str, safe: bool, scope: Scope) -> Expr:
     if functions.is_window_only(name):
         raise QueryError(f"Analytic function {name} cannot be called without an OVER clause")
     block = _aggregating_block(name, scope)
-    call = scope.once(bind_function(node, name, safe, scope.within(scope.clause, True, True)))
+    call = scope.once(_bind_function(node, name, safe, scope.within(scope.clause, True, True)))
     assert isinstance(call, AggregateCall)
     if block.has_aggregate(call):
         raise QueryError("Aggregations of aggregations are not allowed")
@@ -52,7 +52,7 @@ def bind_window(node: Node, name: str, safe: bool, scope: Scope) -> Expr:
     for key, modifier in (("order", "ORDER BY"), ("limit", "LIMIT"), ("where", "WHERE")):
         if node.args.get(key):
             raise QueryError(f"{modifier} in arguments is not supported on analytic functions")
-    call = bind_over(bind_function(node, name, safe, scope), node.args["over"], scope)
+    call = bind_over(_bind_function(node, name, safe, scope), node.args["over"], scope)
     call = call.map(scope.once)
     if block.has_window(call):
         raise QueryError("Analytic function cannot be an argument of another analytic function")
@@ -61,7 +61,7 @@ def bind_window(node: Node, name: str, safe: bool, scope: Scope) -> Expr:
     return column
 
 
-def bind_function(node: Node, name: str, safe: bool, scope: Scope) -> AggregateCall:
+def _bind_function(node: Node, name: str, safe: bool, scope: Scope) -> AggregateCall:
     get: Callable[[str], Node | None] = node.args.get
     for argument in node.expressions:
         if isinstance(argument, exp.Kwarg):

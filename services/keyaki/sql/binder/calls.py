@@ -1,9 +1,7 @@
-"""Function calls: built-in ones, those that read the clock, and users' own."""
+"""Function calls: which kind a name is, its arguments, and the functions that read the clock."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Container, Sequence
 from datetime import UTC
-from functools import lru_cache
 
 from sqlglot import exp
 
@@ -11,12 +9,10 @@ from keyaki.core.errors import QueryError, unsupported
 from keyaki.core.types import DATE, DATETIME, INT64, STRING, TIME, TIMESTAMP
 from keyaki.sql import functions
 from keyaki.sql.binder.aggregates import bind_aggregate, bind_grouping, bind_window
-from keyaki.sql.binder.names import Named, Names
 from keyaki.sql.binder.scope import Scope, error
-from keyaki.sql.binder.trees import firm
-from keyaki.sql.catalog import SqlFunction
+from keyaki.sql.binder.user_functions import inline
 from keyaki.sql.expressions import Expr, Keyword, Literal
-from keyaki.sql.syntax import nodes, parse_expression
+from keyaki.sql.syntax import nodes
 from keyaki.sql.syntax.nodes import Node
 
 CLOCK_FUNCTIONS = frozenset(
@@ -35,8 +31,6 @@ _AGGREGATE_MODIFIERS = {
     "over": "An OVER clause",
 }
 
-_parse_body = lru_cache(maxsize=256)(parse_expression)
-
 
 def bind_call(node: Node, scope: Scope) -> Expr:
     path = node.name.split(".")
@@ -48,14 +42,14 @@ def bind_call(node: Node, scope: Scope) -> Expr:
         if safe:
             raise unsupported("SAFE with a user-defined function")
         _refuse_modifiers(node, name)
-        return _inline(node, function, scope)
+        return inline(node.name, function, *_arguments(node, (), scope), scope)
     if functions.is_aggregate(name) or functions.is_window_only(name):
         rule = bind_window if node.args.get("over") else bind_aggregate
         return rule(node, name, safe, scope)
     if name == "GROUPING":
         _refuse_modifiers(node, name)
         return bind_grouping(node, scope)
-    args, named = _arguments(node, name, scope)
+    args, named = _arguments(node, functions.keyword_positions(name), scope)
     if name in CLOCK_FUNCTIONS and not named:
         value = read_clock(name, args, scope)
     elif name == "SESSION_USER" and not node.expressions:
@@ -78,8 +72,9 @@ def _refuse_modifiers(node: Node, name: str) -> None:
         raise QueryError("IGNORE NULLS and RESPECT NULLS are not supported on scalar functions")
 
 
-def _arguments(node: Node, name: str, scope: Scope) -> tuple[list[Expr], dict[str, Expr]]:
-    keywords = functions.keyword_positions(name)
+def _arguments(
+    node: Node, keywords: Container[int], scope: Scope
+) -> tuple[list[Expr], dict[str, Expr]]:
     args: list[Expr] = []
     named: dict[str, Expr] = {}
     for argument in node.expressions:
@@ -131,48 +126,3 @@ def read_clock(name: str, args: Sequence[Expr], scope: Scope) -> Expr:
         given = ", ".join(str(argument.type) for argument in args)
         raise QueryError(f"No matching signature for function {name} for argument types: {given}")
     return functions.resolve(kind, [Literal(TIMESTAMP, now), *args])
-
-
-def _inline(node: Node, function: SqlFunction, scope: Scope) -> Expr:
-    if any(isinstance(argument, exp.Kwarg) for argument in node.expressions):
-        raise unsupported("A named argument of a user-defined function")
-    args = [scope.bind(argument) for argument in node.expressions]
-    fits = len(args) == len(function.parameters) and all(
-        type_ is None or functions.can_coerce(argument, type_)
-        for argument, (_, type_) in zip(args, function.parameters, strict=True)
-    )
-    if not fits:
-        given = ", ".join(str(argument.type) for argument in args)
-        wanted = ", ".join(str(type_ or "ANY TYPE") for _, type_ in function.parameters)
-        raise QueryError(
-            f"No matching signature for function {node.name} for argument types: {given}. "
-            f"Supported signature: {node.name}({wanted})"
-        )
-    values = tuple(
-        Named(name, firm(scope.once(functions.coerce(argument, type_) if type_ else argument)))
-        for argument, (name, type_) in zip(args, function.parameters, strict=True)
-    )
-    in_progress = scope.context.functions_in_progress
-    if node.name in in_progress:
-        raise QueryError(f"The function {node.name} calls itself")
-    in_progress.append(node.name)
-    try:
-        result = bind_function_body(_parse_body(function.body), function, Names(values), scope)
-    except QueryError as failure:
-        # Its position is in the body, which is not part of this query's text.
-        message = failure.message if len(in_progress) > 1 else f"In {node.name}: {failure.message}"
-        raise QueryError(message, reason=failure.reason) from None
-    finally:
-        in_progress.pop()
-    return scope.naming([argument.value for argument in values], result)
-
-
-def bind_function_body(body: Node, function: SqlFunction, arguments: Names, caller: Scope) -> Expr:
-    """A body sees its arguments, and none of its caller's names, variables or parameters."""
-    context, environment = caller.context, caller.context.environment
-    scope = Scope(context, arguments, block=caller.block, clause="SQL function body")
-    context.environment = replace(environment, variables={}, parameters={})
-    try:
-        return firm(scope.bind_as(body, function.returns) if function.returns else scope.bind(body))
-    finally:
-        context.environment = environment

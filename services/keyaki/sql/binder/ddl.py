@@ -10,7 +10,7 @@ from keyaki.core.errors import QueryError
 from keyaki.core.tables import Field
 from keyaki.core.types import Kind, Type, array, struct
 from keyaki.sql import statements
-from keyaki.sql.binder.calls import bind_function_body
+from keyaki.sql.binder.columns import bind_field, bind_field_type, described
 from keyaki.sql.binder.dml import assign_columns
 from keyaki.sql.binder.layout import bind_clustering, bind_partitioning
 from keyaki.sql.binder.names import Named, Names, under_own_names
@@ -18,7 +18,8 @@ from keyaki.sql.binder.queries import bind_columns
 from keyaki.sql.binder.scope import Context, Scope, error, located
 from keyaki.sql.binder.tables import bind_as_of
 from keyaki.sql.binder.trees import is_constant, select
-from keyaki.sql.binder.types import bind_field, bind_field_type, bind_type, described
+from keyaki.sql.binder.types import bind_type
+from keyaki.sql.binder.user_functions import bind_function_body
 from keyaki.sql.catalog import SqlFunction
 from keyaki.sql.expressions import Column
 from keyaki.sql.relations import Query

@@ -6,7 +6,7 @@ from keyaki.core.errors import QueryError
 from keyaki.sql import functions
 from keyaki.sql.binder.names import Named, Names, Table
 from keyaki.sql.binder.scope import Scope, error, located
-from keyaki.sql.binder.trees import columns_in
+from keyaki.sql.binder.trees import all_of, columns_in
 from keyaki.sql.expressions import TRUE, Expr
 from keyaki.sql.relations import Join, JoinKind, Unnest
 from keyaki.sql.syntax.nodes import Node
@@ -61,8 +61,7 @@ def _using(using: list[Node], kind: JoinKind, left: Names, right: Names) -> tupl
             )
             shared[name.lower()] = Named(name, value)
     rest = _without(left, set(shared)).beside(_without(right, set(shared)))
-    condition = functions.resolve("$and", tests) if len(tests) > 1 else tests[0]
-    return Names(tuple(shared.values())).beside(rest), condition
+    return Names(tuple(shared.values())).beside(rest), all_of(tests)
 
 
 def _using_column(name: str, names: Names, side: str) -> Expr:

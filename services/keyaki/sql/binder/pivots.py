@@ -11,7 +11,7 @@ from keyaki.sql.binder.grouping import Grouping
 from keyaki.sql.binder.names import Named, Names, Table, fields_of
 from keyaki.sql.binder.scalars import split_alias
 from keyaki.sql.binder.scope import Block, Scope, error
-from keyaki.sql.binder.trees import is_constant, nodes_in
+from keyaki.sql.binder.trees import all_of, is_constant, nodes_in
 from keyaki.sql.binder.types import is_groupable
 from keyaki.sql.expressions import AggregateCall, Call, Column, Expr, Literal
 from keyaki.sql.limits import MAX_COLUMNS, too_complex
@@ -108,8 +108,7 @@ def bind_unpivot(node: Node, source: Table, outer: Scope) -> Table:
     relation = Unnest(source.relation, array, row)
     if not node.args["include_nulls"]:
         nulls = [functions.resolve("$is_null", [field.value]) for field in fields[:-1]]
-        all_null = functions.resolve("$and", nulls) if len(nulls) > 1 else nulls[0]
-        relation = replace(relation, condition=functions.resolve("$not", [all_null]))
+        relation = replace(relation, condition=functions.resolve("$not", [all_of(nulls)]))
     used = {value for group in groups for value in group}
     kept = [column for column in source.names.star() if column.value not in used]
     return Table(relation, Names((*kept, *fields)))

@@ -8,9 +8,9 @@ from keyaki.core.types import BOOL, INT64, Type
 from keyaki.sql import functions
 from keyaki.sql.binder.names import Named, Names, Table
 from keyaki.sql.binder.scope import error, located
-from keyaki.sql.binder.trees import distinct, select
+from keyaki.sql.binder.trees import all_of, distinct, select
 from keyaki.sql.binder.types import is_groupable
-from keyaki.sql.expressions import Call, Column, Expr, Literal
+from keyaki.sql.expressions import Call, Column, Literal
 from keyaki.sql.limits import MAX_COLUMNS, MAX_EXPANDED_NODES, MAX_JOINED_TABLES, too_complex
 from keyaki.sql.relations import Join, JoinKind, Relation, UnionAll
 from keyaki.sql.syntax.nodes import Node
@@ -138,7 +138,7 @@ def _common_type(node: Node, number: int, column: Sequence[Named]) -> Type:
     return common
 
 
-def union_all(branches: Sequence[Relation]) -> Relation:
+def _union_all(branches: Sequence[Relation]) -> Relation:
     if len(branches) == 1:
         return branches[0]
     return UnionAll(tuple(Column.new(c.name, c.type) for c in branches[0].columns), tuple(branches))
@@ -146,10 +146,10 @@ def union_all(branches: Sequence[Relation]) -> Relation:
 
 def _apply(operator: str, branches: Sequence[Relation]) -> Relation:
     if operator == "UNION":
-        return union_all(branches)
+        return _union_all(branches)
     result, *others = branches
     if operator == "EXCEPT":
-        return _matching(JoinKind.ANTI, result, union_all(others))
+        return _matching(JoinKind.ANTI, result, _union_all(others))
     if len(branches) > MAX_JOINED_TABLES:
         raise too_complex(f"it intersects more than {MAX_JOINED_TABLES} queries")
     for other in others:
@@ -159,5 +159,4 @@ def _apply(operator: str, branches: Sequence[Relation]) -> Relation:
 
 def _matching(kind: JoinKind, left: Relation, right: Relation) -> Relation:
     pairs = zip(left.columns, right.columns, strict=True)
-    tests: list[Expr] = [Call(BOOL, "$not_distinct", pair) for pair in pairs]
-    return Join(kind, left, right, functions.resolve("$and", tests) if len(tests) > 1 else tests[0])
+    return Join(kind, left, right, all_of([Call(BOOL, "$not_distinct", pair) for pair in pairs]))

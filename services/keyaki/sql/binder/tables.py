@@ -74,14 +74,19 @@ def bind_as_of(table: Node, scope: Scope) -> Expr | None:
     return moment
 
 
+def _is_one_name(table: Node) -> bool:
+    """Such as t, or `d.t` in one pair of backticks."""
+    return table.name == ".".join(table.args["path"])
+
+
 def _table(node: Node, scope: Scope) -> Table:
     path, as_of = node.args["path"], node.args.get("as_of")
     if node.args.get("offset"):
         raise QueryError("WITH OFFSET can only be used with array scans")
-    if len(path) == 1 and (read := scope.with_queries.get(path[0].lower())):
+    if _is_one_name(node) and (read := scope.with_queries.get(node.name.lower())):
         if as_of:
             raise error("FOR SYSTEM_TIME AS OF cannot be used with a WITH query", as_of)
-        return read().aliased(node.alias or path[0])
+        return read().aliased(node.alias or node.name)
     source = scope.context.environment.catalog.table(path, bind_as_of(node, scope))
     scope.context.spend_on_columns(len(source.columns))
     scope.context.deterministic &= source.deterministic
@@ -117,8 +122,7 @@ def _unnest(node: Node, scope: Scope) -> Table | None:
 def _array_at(node: Node, scope: Scope) -> Expr | None:
     """The value of a path such as t.items, if it starts with a name in scope."""
     first, *fields = node.args["path"]
-    in_one_quote = node.name == ".".join(node.args["path"])
-    found = scope.find(first) if fields and not in_one_quote else None
+    found = None if _is_one_name(node) else scope.find(first)
     if found is None:
         return None
     if node.args.get("as_of"):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from keyaki.core.types import FLOAT64
 from keyaki.sql.expressions import Call, Column, Expr, Literal, Subquery
-from keyaki.sql.functions import cast
+from keyaki.sql.functions import cast, resolve
 from keyaki.sql.relations import Aggregate, Project, Relation
 
 
@@ -60,6 +60,10 @@ def literal_in(expr: Expr) -> Literal | None:
     if isinstance(expr, Call) and expr.name == "$cast" and expr.args[0].type == expr.type:
         expr = expr.args[0]
     return expr if isinstance(expr, Literal) else None
+
+
+def all_of(conditions: Sequence[Expr]) -> Expr:
+    return resolve("$and", conditions) if len(conditions) > 1 else conditions[0]
 
 
 def extend(relation: Relation, items: Sequence[tuple[Column, Expr]]) -> Relation:

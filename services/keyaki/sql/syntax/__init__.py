@@ -3,7 +3,8 @@
 sqlglot's own rules read every dialect at once. They let `CASE WHEN a b END` pass, turn a JOIN with
 no ON into a cross join, bind `|` and `&` alike, reorder pipe operators and give up on scripts. So
 the dialect keeps sqlglot's tokenizer, parser base and trees, and states GoogleSQL's rules itself,
-one layer to a file: base, types, expressions, calls, tables, queries, pipes, dml, ddl, scripts.
+one layer to a file, each extending the last: base, types, operators, calls, operands, tables,
+queries, pipes, dml, ddl, scripts.
 """
 
 from keyaki.sql.limits import bounded_recursion

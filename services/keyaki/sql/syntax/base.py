@@ -11,12 +11,12 @@ from sqlglot.tokens import Token, TokenType
 from keyaki.core.errors import Position, QueryError, unsupported
 from keyaki.sql.limits import MAX_BRACKET_DEPTH, MAX_QUERY_CHARACTERS, too_complex
 from keyaki.sql.syntax.nodes import Node
-from keyaki.sql.syntax.tokens import RESERVED, Tokenizer, unquote
+from keyaki.sql.syntax.tokens import RESERVED, STRINGS, Tokenizer, unquote
 
 _Item = TypeVar("_Item")
 _Node = TypeVar("_Node", bound=Node)
 
-_NOT_WORDS = frozenset({TokenType.RAW_STRING, TokenType.IDENTIFIER, TokenType.HEX_STRING})
+_NOT_WORDS = STRINGS | {TokenType.IDENTIFIER, TokenType.HEX_STRING}
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -137,7 +137,7 @@ class BaseParser(Parser):
     def name(self, reserved_too: bool = False) -> str:
         token = self._curr
         if token.token_type is TokenType.IDENTIFIER:
-            quoted = str(self.quoted())
+            quoted = str(self._quoted())
             if not quoted:
                 raise self.error("Invalid empty identifier", token.start)
             return quoted
@@ -155,7 +155,7 @@ class BaseParser(Parser):
     def aliased(self, start: int, value: Node, alias: object) -> Node:
         return value if alias is None else self.node(exp.Alias, start, this=value, alias=alias)
 
-    def quoted(self) -> str | bytes:
+    def _quoted(self) -> str | bytes:
         start = self.here
         self._advance()
         try:
@@ -163,11 +163,26 @@ class BaseParser(Parser):
         except QueryError as error:
             raise QueryError(error.message, position=self.place(start)) from None
 
+    def strings(self) -> str | bytes:
+        """One literal, which may be written in several pieces."""
+        parts = [self._quoted()]
+        while self._curr.token_type in STRINGS:
+            if self.adjacent:
+                raise self.error(
+                    "Concatenated literals must be separated by whitespace or comments"
+                )
+            parts.append(self._quoted())
+            if type(parts[-1]) is not type(parts[0]):
+                raise self.error(
+                    "String and bytes literals cannot be concatenated", self._prev.start
+                )
+        return parts[0][:0].join(parts)  # type: ignore[arg-type]
+
     def string(self) -> str:
         start = self.here
-        if self._curr.token_type is not TokenType.RAW_STRING:
+        if self._curr.token_type not in STRINGS:
             self.expected("string literal")
-        value = self.quoted()
+        value = self.strings()
         if isinstance(value, bytes):
             raise self.error("Expected string literal but got bytes literal", start)
         return value
@@ -201,7 +216,7 @@ class BaseParser(Parser):
                 return f'identifier "{source}"'
             case TokenType.IDENTIFIER:
                 return f"identifier {source}"
-            case TokenType.RAW_STRING:
+            case kind if kind in STRINGS:
                 return f"string literal {source}"
             case TokenType.NUMBER:
                 return f'{"integer" if source.isdigit() else "floating point"} literal "{source}"'

@@ -51,6 +51,9 @@ class CallParser(OperatorParser):
         return call
 
     def _argument(self) -> Node:
+        after = self._closers.get(self._index, self._index) + 1
+        if self._words[after : after + 2] == ["-", ">"]:
+            self.refuse("A lambda argument")
         if self.peek() != "=>":
             return self.expr()
         start, name = self.here, self.name()

@@ -11,6 +11,7 @@ from keyaki.core.errors import QueryError
 from keyaki.sql.syntax import nodes
 from keyaki.sql.syntax.calls import CallParser
 from keyaki.sql.syntax.nodes import Node
+from keyaki.sql.syntax.tokens import STRINGS
 
 _CONSTANTS = {"NULL": None, "TRUE": True, "FALSE": False}
 _LITERAL_TYPES = frozenset(
@@ -36,12 +37,12 @@ class OperandParser(CallParser):
         start, word, kind = self.here, self.word, self._curr.token_type
         if kind in (TokenType.NUMBER, TokenType.HEX_STRING, TokenType.DOT):
             return self.node(nodes.Constant, start, this=self._number())
-        if kind is TokenType.RAW_STRING:
-            return self.node(nodes.Constant, start, this=self._strings())
+        if kind in STRINGS:
+            return self.node(nodes.Constant, start, this=self.strings())
         if word in _CONSTANTS:
             self._advance()
             return self.node(nodes.Constant, start, this=_CONSTANTS[word])
-        if word in _LITERAL_TYPES and self._next.token_type is TokenType.RAW_STRING:
+        if word in _LITERAL_TYPES and self._next.token_type in STRINGS:
             return self.node(nodes.TypedConstant, start, type=self.type_name(), this=self.string())
         match word:
             case "(":
@@ -89,20 +90,6 @@ class OperandParser(CallParser):
             return Decimal(text) if float(text) else Decimal(0)
         what = "floating point" if _FLOAT.fullmatch(text) and not text.isdigit() else "integer"
         raise QueryError(f"Invalid {what} literal: {text[:50]}", position=self.place(start))
-
-    def _strings(self) -> str | bytes:
-        parts = [self.quoted()]
-        while self._curr.token_type is TokenType.RAW_STRING:
-            if self.adjacent:
-                raise self.error(
-                    "Concatenated literals must be separated by whitespace or comments"
-                )
-            parts.append(self.quoted())
-            if type(parts[-1]) is not type(parts[0]):
-                raise self.error(
-                    "String and bytes literals cannot be concatenated", self._prev.start
-                )
-        return parts[0][:0].join(parts)  # type: ignore[arg-type]
 
     def _nested(self, start: int, kind: str) -> Node:
         return self.node(nodes.Nested, start, this=kind, query=self.wrapped(self.query))

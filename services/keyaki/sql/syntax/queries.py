@@ -25,10 +25,18 @@ class QueryParser(TableParser):
         while words[index + 1] == "(":
             index += 1
             after = self._closers.get(index, index) + 1
-            if words[after] not in _AFTER_A_QUERY and not self.set_operator_at(after):
+            goes_on = words[after] in _AFTER_A_QUERY or self.set_operator_at(after)
+            if not goes_on and not self._is_aliased_query(index):
                 return False
         first, second = words[index + 1 : index + 3]
         return first in ("SELECT", "FROM") or (first == "WITH" and second != "(")
+
+    def _is_aliased_query(self, index: int) -> bool:
+        """As in `(SELECT ...) AS t |> ...`, which needs no FROM."""
+        if self._words[index] != "(":
+            return False
+        after = self._closers.get(index, index) + 1
+        return self._words[after] == "AS" and self._words[after + 2] == "|>"
 
     def set_operator_at(self, index: int) -> bool:
         index += self._words[index] in ("INNER", "LEFT", "FULL")
@@ -39,6 +47,8 @@ class QueryParser(TableParser):
         query = self.node(nodes.Query, self.here, with_=self.with_clause())
         if self.accept("FROM"):
             query.set("this", self.node(exp.From, self.here, this=self.from_clause()))
+        elif self._is_aliased_query(self._index):
+            query.set("this", self.node(exp.From, self.here, this=self.from_item()))
         else:
             query.set("this", self._set_operation())
             query.set("order", self.order_by())

@@ -21,15 +21,17 @@ RESERVED = frozenset(
     )
 )
 
+STRINGS = frozenset({TokenType.STRING, TokenType.RAW_STRING, TokenType.NATIONAL_STRING})
+
 _QUOTES = ("'", '"', "'''", '"""')
-_PREFIXES = ("", "r", "R", "b", "B", "rb", "rB", "Rb", "RB", "br", "bR", "Br", "BR")
+_PREFIXES = ("r", "R", "b", "B", "rb", "rB", "Rb", "RB", "br", "bR", "Br", "BR")
 
 
 class Tokenizer(tokens.Tokenizer):
     """Words are all VAR, since most keywords are also names. `unquote` reads what is in quotes."""
 
     SINGLE_TOKENS: ClassVar = {**tokens.Tokenizer.SINGLE_TOKENS, "$": TokenType.DOLLAR}
-    QUOTES: ClassVar = []
+    QUOTES: ClassVar = list(_QUOTES)
     RAW_STRINGS: ClassVar = [(prefix + quote, quote) for prefix in _PREFIXES for quote in _QUOTES]
     STRING_ESCAPES: ClassVar = ["\\"]
     IDENTIFIERS: ClassVar = ["`"]
