@@ -1,6 +1,7 @@
 """What the binder needs to know about the world outside a query's text."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Protocol
@@ -27,6 +28,8 @@ class SqlFunction:
     parameters: tuple[tuple[str, Type | None], ...]
     returns: Type | None
     body: str
+    # Inside it, the catalog resolves names as the body means them.
+    names: Callable[[], AbstractContextManager[None]] = nullcontext
 
 
 class Catalog(Protocol):

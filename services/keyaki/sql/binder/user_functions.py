@@ -31,7 +31,8 @@ def inline(
         raise QueryError(f"The function {name} calls itself")
     in_progress.append(name)
     try:
-        result = bind_function_body(_parse_body(function.body), function, Names(values), scope)
+        with function.names():
+            result = bind_function_body(_parse_body(function.body), function, Names(values), scope)
     except QueryError as failure:
         # Its position is in the body, which is not part of this query's text.
         message = failure.message if len(in_progress) > 1 else f"In {name}: {failure.message}"
