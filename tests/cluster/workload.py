@@ -22,10 +22,16 @@ SHUFFLE = """
             PARTITION BY l_partkey ORDER BY l_orderkey, l_linenumber) AS place
         FROM lineitem)
     GROUP BY 1 ORDER BY 1"""
-# It keeps every leaf busy for long enough that kubectl can act in the middle of it.
-SLOW = """
-    SELECT COUNT(*) FROM lineitem a JOIN lineitem b ON a.l_suppkey = b.l_suppkey
-    WHERE MOD(a.l_partkey * b.l_orderkey + a.l_orderkey, 1009) = 0"""
+# It visits every pair of rows in a group, so fewer groups make it slower.
+PAIRS = """
+    SELECT COUNT(*)
+    FROM lineitem a JOIN lineitem b ON MOD(a.l_partkey, {groups}) = MOD(b.l_partkey, {groups})
+    WHERE MOD(a.l_orderkey + b.l_orderkey, 2) = 0"""
+PAIRS_BY_ARITHMETIC = """
+    SELECT SUM(n * n) FROM (
+        SELECT COUNT(*) AS n FROM lineitem GROUP BY MOD(l_partkey, {groups}), MOD(l_orderkey, 2))"""
+# Of each leaf's CPU: time for kubectl to act, and for the 2 s that even a forced deletion grants.
+SLOW_SECONDS = 8
 
 
 class Tpch:
@@ -33,6 +39,7 @@ class Tpch:
         run(PROGRAMS / "tpchgen-cli", "parquet", "--scale-factor=0.1", f"--output-dir={folder}")
         self.files = {path.stem: path for path in folder.glob("*.parquet")}
         self._expected = {}
+        self._slow_groups = None
 
     def check(self, sql, reply):
         if sql not in self._expected:
@@ -71,11 +78,18 @@ class Tpch:
     @contextmanager
     def slow_query(self, release):
         """The block starts once the query runs, and gets its future. The answer is checked."""
+        groups = self._slow_groups = self._slow_groups or _groups_for_a_slow_query(release)
         with ThreadPoolExecutor() as threads:
-            reply = threads.submit(release.query, SLOW)
+            reply = threads.submit(release.query, PAIRS.format(groups=groups))
             eventually(lambda: reply.done() or release.tree()["running"], every=0.05)
             yield reply
-        self.check(SLOW, reply.result())
+        self.check(PAIRS_BY_ARITHMETIC.format(groups=groups), reply.result())
+
+
+def _groups_for_a_slow_query(release, trial=2000):
+    stages = release.query(PAIRS.format(groups=trial))["stats"]["stages"]
+    seconds = max(leaf["cpu_ms"] for stage in stages for leaf in stage["leaves"]) / 1000
+    return max(round(trial * seconds / SLOW_SECONDS), 1)
 
 
 def leaves_of(reply):
