@@ -177,6 +177,11 @@ CASES = {
         "SELECT MAX(n) FROM (SELECT ROW_NUMBER() OVER (PARTITION BY 1 ORDER BY i) n FROM many)",
         [(600,)],
     ),
+    "and inside an array subquery": (
+        "SELECT SUM((SELECT COUNT(*) FROM UNNEST([1, k]) x WHERE x != 1 AND 6 / (x - 1) > 0))"
+        " FROM ten",
+        [(9,)],
+    ),
     "a long interval survives an exchange": (
         "SELECT EXTRACT(HOUR FROM MAX(span)) FROM many"
         " JOIN (SELECT k, INTERVAL k * 8000000 HOUR AS span FROM ten) USING (k)",

@@ -17,6 +17,7 @@ from keyaki.plan.rewrites.defer_scalar_errors import defer_scalar_errors
 from keyaki.plan.rewrites.expand_grouping_sets import expand_grouping_sets
 from keyaki.plan.rewrites.fold_constants import fold_constants
 from keyaki.plan.rewrites.guard_subqueries import guard_subqueries
+from keyaki.plan.rewrites.limit_row_numbers import limit_row_numbers
 from keyaki.plan.rewrites.listify_subqueries import listify_subqueries
 from keyaki.plan.rewrites.name_operands import name_operands
 from keyaki.plan.rewrites.order_joins import order_joins
@@ -114,6 +115,7 @@ def _arrange(relation: Relation) -> Relation:
         # Estimates count only the shards that are left.
         prune_shards,
         count_from_metadata,
+        limit_row_numbers,
         order_joins,
         # Last, since join order decides where a column is last needed.
         prune_columns,

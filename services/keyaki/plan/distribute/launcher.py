@@ -1,32 +1,43 @@
 """Runs a fragment as a stage, after the shuffles that feed it.
 
-A shuffle is only planned until its reader is launched. If it then looks too large to hold, it runs
-in waves: each reruns the producer for some of the partitions, reads them, and lets them go.
+A shuffle is only planned until its reader is launched, so that it can run in `waves`.
 """
 
-import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import AsyncIterator, Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from keyaki.core.concurrency import all_or_none
-from keyaki.core.stages import Gather, Hold, Piece, StageReport, Write
+from keyaki.core.stages import Gather, Hold, Piece, StageReport, Task, Write
 from keyaki.core.tables import Shard, WriteTarget
-from keyaki.core.types import BOOL, INT64
-from keyaki.plan.build import integer
 from keyaki.plan.distribute.runner import Runner, StagePlan, Strategy
 from keyaki.plan.distribute.sizing import Sizing
-from keyaki.plan.distribute.spread import spread_of
 from keyaki.plan.distribute.tasks import TaskMaker
+from keyaki.plan.distribute.waves import Waves, partition_of
 from keyaki.plan.estimates import estimate
-from keyaki.plan.inspect import everything, has_volatile
-from keyaki.plan.nodes import Delivery, Exchange, Held, Merged, Native, Read, Top
+from keyaki.plan.nodes import Delivery, Exchange, Held, Merged, Read
 from keyaki.plan.outline import listed, outline
-from keyaki.plan.text import statement_text
+from keyaki.plan.text import Statement, statement_text
 from keyaki.sql.expressions import Expr
-from keyaki.sql.relations import Aggregate, Filter, Relation, Window
+from keyaki.sql.relations import Relation
 
-# Waves within waves multiply. Past this, failing for memory is kinder than running for days.
-_MAX_RERUNS = 64
+_Run = tuple[int, StageReport]  # A stage's id, and its outcome.
+
+
+@dataclass(frozen=True)
+class _Work:
+    """All of a stage but its tasks."""
+
+    fragment: Relation
+    statement: Statement
+    output: Hold | Gather | Write
+    shown: Relation  # With the part that mixers run.
+    hash_keys: tuple[Expr, ...] = ()
+
+    @staticmethod
+    def filling(exchange: Exchange, producer: Relation) -> "_Work":
+        keys = exchange.keys if exchange.partitions > 1 else ()
+        statement = statement_text(producer, extra=partition_of(exchange) if keys else None)
+        return _Work(producer, statement, Hold(exchange.partitions), producer, keys)
 
 
 class Launcher:
@@ -41,7 +52,7 @@ class Launcher:
     ) -> Read:
         """Runs a fragment now. Its rows stay on the leaves that made them."""
         exchange = Exchange(await self.settle(fragment), tuple(keys), partitions)
-        await self._fill(exchange)
+        await self._fill(exchange, exchange.producer)
         exchange.rows = sum(held.rows for held in exchange.held)
         return Read.of(exchange, Delivery.SHUFFLE if keys else Delivery.SHARE)
 
@@ -55,93 +66,89 @@ class Launcher:
         """Runs a fragment now, and brings its rows up the tree."""
         merged = _merged_in(fragment)
         in_slots = fragment if merged is None else merged.partial
-        if self._waves(in_slots) > 1:
-            in_slots = await self.hold(in_slots)
+        if not Waves.of(in_slots, self.sizing).is_one_stage:
+            in_slots = await self.hold(in_slots)  # Mixers merge only within a stage.
         output = Gather(self._strategy.result_limit)
         if merged is not None:
             merge_sql = merged.merge and statement_text(merged.merge(merged)).sql
-            output = Gather(
-                output.max_bytes, merge_sql, statement_text(fragment, stored=stored).sql
-            )
-        exchange = Exchange(fragment, rows=round(estimate(fragment).rows))
-        ((stage, report),) = await self._run(
-            in_slots, output, stored=stored and merged is None, shown=fragment
+            final_sql = statement_text(fragment, stored=stored).sql
+            output = Gather(output.max_bytes, merge_sql, final_sql)
+        statement = statement_text(in_slots, stored=stored and merged is None)
+        ((stage, report),) = await self._run(_Work(in_slots, statement, output, fragment))
+        return Exchange(
+            fragment, stages=[stage], frame=report.frame, rows=round(estimate(fragment).rows)
         )
-        exchange.stages, exchange.frame = [stage], report.frame
-        return exchange
 
     async def write(self, fragment: Relation, target: WriteTarget) -> list[Shard]:
-        runs = await self._run(await self.settle(fragment), Write(target), stored=True)
+        rows = await self.settle(fragment)
+        runs = await self._run(_Work(rows, statement_text(rows, stored=True), Write(target), rows))
         return [shard for _, report in runs for task in report.tasks for shard in task.shards]
 
-    async def _fill(self, exchange: Exchange, wave: Expr | None = None, times: int = 1) -> None:
-        producer = exchange.producer if wave is None else Filter(exchange.producer, wave)
-        runs = await self._run(producer, Hold(exchange.partitions), into=exchange, times=times)
-        exchange.stages = [stage for stage, _ in runs]
-        exchange.held = [
-            Held(Piece(task.leaf, stage, task.index, partition), rows, size)
-            for stage, report in runs
-            for task in report.tasks
-            for partition, (rows, size) in enumerate(
-                zip(task.partition_rows, task.partition_bytes, strict=True)
+    async def _run(self, work: _Work, times: int = 1) -> list[_Run]:
+        """One stage for each wave and slice. `times` is how often this will be called for it."""
+        waves = Waves.of(work.fragment, self.sizing, times)
+        await all_or_none(self._fill(e, e.producer, times) for e in waves.once)
+        runs: list[_Run] = []
+        for wave in range(waves.count):
+            fills = (
+                self._fill(e, waves.producer(e, wave), times * waves.count) for e in waves.each_wave
             )
-        ]
-        exchange.bytes = sum(held.bytes for held in exchange.held)
-
-    async def _run(
-        self,
-        fragment: Relation,
-        output: Hold | Gather | Write,
-        *,
-        stored: bool = False,
-        into: Exchange | None = None,
-        shown: Relation | None = None,
-        times: int = 1,
-    ) -> list[tuple[int, StageReport]]:
-        """One stage for each wave. `times` is how often later stages' waves will run it."""
-        is_partitioned = into is not None and into.partitions > 1
-        extra = _partition_of(into) if into is not None and is_partitioned else None
-        statement = statement_text(fragment, stored=stored, extra=extra)
-        exchanges = list(dict.fromkeys(read.exchange for read in statement.reads.values()))
-        planned = [exchange for exchange in exchanges if exchange.rows is None]
-        waves, slots = min(self._waves(fragment), _MAX_RERUNS // times), len(self._tasks.slots)
-        in_waves = [exchange for exchange in planned if waves > 1 and _can_rerun(exchange)]
-        await all_or_none(self._fill(e, times=times) for e in planned if e not in in_waves)
-        runs: list[tuple[int, StageReport]] = []
-        for wave in range(waves):
-            await all_or_none(
-                self._fill(exchange, _in_wave(exchange, slots, wave, waves), times=times * waves)
-                for exchange in in_waves
-            )
-            partitions = range(spread_of(fragment).partitions)
-            own = [partition for partition in partitions if partition // slots % waves == wave]
-            expected = estimate(fragment)
-            reads = statement.reads.items()
-            stage = StagePlan(
-                id=self._runner.next_stage_id(),
-                sql=statement.sql,
-                tasks=self._tasks.make(fragment, statement, self.sizing.rounds(fragment), own),
-                output=output,
-                inline={name: r.exchange.frame for name, r in reads if r.exchange.frame},
-                steps=_steps(shown or fragment, into if is_partitioned else None),
-                tables=sorted({str(scan.snapshot.table.name) for scan in statement.scans.values()}),
-                inputs={s: r.delivery for _, r in reads for s in r.exchange.stages},
-                expected_rows=expected.rows / waves,
-                expected_bytes=expected.bytes / waves,
-            )
-            runs.append((stage.id, await self._runner.run(stage)))
-            self._runner.release(s for exchange in in_waves for s in exchange.stages)
-        done = (e for e in exchanges if not e.keep and (e in planned or times == 1))
-        self._runner.release(stage for exchange in done for stage in exchange.stages)
+            await all_or_none(fills)
+            async for _ in self._fill_in_slices(waves, wave):
+                rounds, own = (
+                    self.sizing.rounds(work.fragment),
+                    waves.partitions(work.fragment, wave),
+                )
+                tasks = self._tasks.make(work.fragment, work.statement, rounds, own)
+                runs.append(await self._stage(work, tasks, 1 / waves.count))
+            self._release(waves.each_wave)
+        inputs = (read.exchange for read in work.statement.reads.values())
+        self._release(e for e in inputs if not e.keep and (e.rows is None or times == 1))
         return runs
 
-    def _waves(self, fragment: Relation) -> int:
-        exchanges = {node.exchange for node in fragment.walk() if isinstance(node, Read)}
-        planned = (e for e in exchanges if e.rows is None and _can_rerun(e))
-        wanted = self.sizing.waves(sum(estimate(exchange.producer).bytes for exchange in planned))
-        return max(
-            1, min(wanted, math.ceil(spread_of(fragment).partitions / len(self._tasks.slots)))
+    async def _fill(self, exchange: Exchange, producer: Relation, times: int = 1) -> None:
+        _record(exchange, await self._run(_Work.filling(exchange, producer), times))
+
+    async def _fill_in_slices(self, waves: Waves, wave: int) -> AsyncIterator[None]:
+        """Yields whenever the leaves hold as much as they should; just once if none is sliced."""
+        if (exchange := waves.sliced) is None:
+            yield
+            return
+        work = _Work.filling(exchange, waves.producer(exchange, wave))
+        rounds = self.sizing.slices(estimate(exchange.producer).bytes)
+        tasks = self._tasks.make(work.fragment, work.statement, rounds, ())
+        batches = self._tasks.in_batches(tasks)
+        runs: list[_Run] = []
+        for batch in batches:
+            runs.append(await self._stage(work, batch, 1 / (waves.count * len(batches))))
+            _record(exchange, runs)
+            with_one_more = exchange.bytes * (len(runs) + 1) / len(runs)
+            if batch is batches[-1] or self.sizing.slices(with_one_more) > 1:
+                yield
+                self._release([exchange])
+                runs = []
+
+    async def _stage(self, work: _Work, tasks: tuple[Task, ...], share: float) -> _Run:
+        expected, reads = estimate(work.fragment), work.statement.reads
+        steps = outline(work.shown)
+        if work.hash_keys:
+            steps = [f"Hash by {listed(work.hash_keys)}", *(f"  {step}" for step in steps)]
+        stage = StagePlan(
+            id=self._runner.next_stage_id(),
+            sql=work.statement.sql,
+            tasks=tasks,
+            output=work.output,
+            inline={name: r.exchange.frame for name, r in reads.items() if r.exchange.frame},
+            steps=steps,
+            tables=sorted({str(s.snapshot.table.name) for s in work.statement.scans.values()}),
+            inputs={stage: r.delivery for r in reads.values() for stage in r.exchange.stages},
+            expected_rows=expected.rows * share,
+            expected_bytes=expected.bytes * share,
         )
+        return stage.id, await self._runner.run(stage)
+
+    def _release(self, exchanges: Iterable[Exchange]) -> None:
+        self._runner.release(stage for exchange in exchanges for stage in exchange.stages)
 
 
 def planned_shuffle(fragment: Relation, keys: Sequence[Expr], partitions: int) -> Read:
@@ -156,42 +163,14 @@ def _merged_in(fragment: Relation) -> Merged | None:
     return next((node for node in fragment.walk() if isinstance(node, Merged)), None)
 
 
-def _partition_of(exchange: Exchange) -> Expr:
-    """Keys are widened first, since equal values of different widths hash apart.
-
-    DuckDB's own hash tables use the low and the top bits of the same hash, so this takes others.
-    """
-    keys = ", ".join(
-        f"CAST({{{i}}} AS {_braces(key.type.logical().duckdb())})"
-        for i, key in enumerate(exchange.keys)
-    )
-    template = f"CAST(((hash({keys}) >> 26) & 4194303) % {exchange.partitions} AS INTEGER)"
-    return Native(INT64, template, exchange.keys)
-
-
-def _braces(text: str) -> str:
-    return text.replace("{", "{{").replace("}", "}}")
-
-
-def _in_wave(exchange: Exchange, slots: int, wave: int, waves: int) -> Expr:
-    arguments = (_partition_of(exchange), *map(integer, (slots, waves, wave)))
-    return Native(BOOL, "({0} // {1} % {2} = {3})", arguments)
-
-
-def _can_rerun(exchange: Exchange) -> bool:
-    """Whether every run of the producer is sure to give each row the same partition."""
-    producer = exchange.producer
-    for node in everything(producer):
-        has_results = isinstance(node, Aggregate) and bool(node.aggregates) and node is not producer
-        if has_results or isinstance(node, Top | Window):
-            return False
-        if isinstance(node, Read) and node.exchange.rows is None and not _can_rerun(node.exchange):
-            return False
-    return not has_volatile(producer)
-
-
-def _steps(fragment: Relation, into: Exchange | None) -> list[str]:
-    steps = outline(fragment)
-    if into is None:
-        return steps
-    return [f"Hash by {listed(into.keys)}", *(f"  {step}" for step in steps)]
+def _record(exchange: Exchange, runs: Sequence[_Run]) -> None:
+    exchange.stages = [stage for stage, _ in runs]
+    exchange.held = [
+        Held(Piece(task.leaf, stage, task.index, partition), rows, size)
+        for stage, report in runs
+        for task in report.tasks
+        for partition, (rows, size) in enumerate(
+            zip(task.partition_rows, task.partition_bytes, strict=True)
+        )
+    ]
+    exchange.bytes = sum(held.bytes for held in exchange.held)

@@ -46,7 +46,11 @@ class Sizing:
 
     def waves(self, size: float) -> int:
         doubted: float = size * 2.5**self._strategy.caution
-        return math.ceil(doubted / (self._leaves * self._leaf_bytes))
+        return max(1, math.ceil(doubted / (self._leaves * self._leaf_bytes)))
+
+    def slices(self, size: float) -> int:
+        """A slice is held beside a wave of the other input, and beside what its readers fetch."""
+        return min(self.waves(3 * size), _MAX_ROUNDS)
 
     def is_mergeable(self, size: float) -> bool:
         return not self._strategy.caution and size <= self._strategy.merge_limit

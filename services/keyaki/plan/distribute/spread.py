@@ -79,6 +79,17 @@ def is_sound(relation: Relation) -> bool:
     return True
 
 
+def is_divisible(fragment: Relation, read: Read) -> bool:
+    """Whether a partition of one input may be divided, each part meeting all of the others'."""
+
+    def divided(node: Relation) -> Relation:
+        if isinstance(node, Read) and node.delivery is Delivery.SHUFFLE:
+            return replace(node, delivery=Delivery.SHARE if node is read else Delivery.BROADCAST)
+        return node.map_inputs(divided)
+
+    return is_sound(divided(fragment))
+
+
 @remembered
 def spread_of(node: Relation) -> Spread:
     for subquery in subqueries(node.expressions):

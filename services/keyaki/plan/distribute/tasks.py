@@ -4,14 +4,14 @@ import math
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from hashlib import blake2b
 
 from keyaki.core.stages import NO_ROWS, Piece, ScanInput, Task
 from keyaki.core.tables import Shard
 from keyaki.plan.distribute.ranges import share_by_range
 from keyaki.plan.distribute.runner import Leaf
-from keyaki.plan.distribute.spread import Cut, is_sound, spread_of
+from keyaki.plan.distribute.spread import Cut, is_divisible, spread_of
 from keyaki.plan.nodes import Delivery, Held, Read
 from keyaki.plan.text import Statement, scan_input
 from keyaki.sql.relations import Relation
@@ -35,7 +35,7 @@ class TaskMaker:
         self._leaves = leaves
         self._hot_partition = hot_partition
         # Partition p is read by slot p, in every stage, so a leaf's own rows tend to stay with it.
-        self.slots = [leaf.address for leaf in leaves for _ in range(leaf.slots)]
+        self._slots = [leaf.address for leaf in leaves for _ in range(leaf.slots)]
 
     def make(
         self, fragment: Relation, statement: Statement, rounds: int, partitions: Iterable[int]
@@ -47,12 +47,22 @@ class TaskMaker:
         elif spread.cut is Cut.HASH:
             shares = self._by_partition(fragment, statement, partitions)
         elif spread.cut is Cut.RANGE:
-            ranges = share_by_range(statement.scans, rounds * len(self.slots))
-            step = len(self.slots) / len(ranges)
-            shares = [_Share(self.slots[int(i * step)], scans) for i, scans in enumerate(ranges)]
+            ranges = share_by_range(statement.scans, rounds * len(self._slots))
+            step = len(self._slots) / len(ranges)
+            shares = [_Share(self._slots[int(i * step)], scans) for i, scans in enumerate(ranges)]
         else:
             shares = self._by_size(statement, rounds)
         return tuple(_task(index, share, statement) for index, share in enumerate(shares))
+
+    def in_batches(self, tasks: Iterable[Task]) -> list[tuple[Task, ...]]:
+        """Each batch has one task for each slot, as far as they go."""
+        slots = Counter(self._slots)
+        given: Counter[str] = Counter()
+        batches: defaultdict[int, list[Task]] = defaultdict(list)
+        for task in tasks:
+            batches[given[task.leaf] // slots[task.leaf]].append(task)
+            given[task.leaf] += 1
+        return [tuple(batch) for batch in batches.values()]
 
     def _single(self, statement: Statement) -> _Share:
         """On the leaf that has most of the input. Without any, a statement always has the same."""
@@ -61,7 +71,7 @@ class TaskMaker:
             at_hand[held.piece.leaf] += held.bytes
         for shard in (shard for scan in statement.scans.values() for shard in scan.shards):
             at_hand[self._choices(shard)[0]] += shard.size
-        anywhere = self.slots[zlib.crc32(statement.sql.encode()) % len(self.slots)]
+        anywhere = self._slots[zlib.crc32(statement.sql.encode()) % len(self._slots)]
         share = _Share(max(at_hand, key=at_hand.__getitem__, default=anywhere))
         share.shards.update({name: list(scan.shards) for name, scan in statement.scans.items()})
         return share
@@ -80,7 +90,7 @@ class TaskMaker:
             for leaf in self._leaves
         }
         shards = [(name, s) for name, scan in statement.scans.items() for s in scan.shards]
-        each_slot = _IMBALANCE * sum(shard.rows for _, shard in shards) / len(self.slots)
+        each_slot = _IMBALANCE * sum(shard.rows for _, shard in shards) / len(self._slots)
         room = {leaf.address: each_slot * leaf.slots for leaf in self._leaves}
         for name, shard in sorted(shards, key=lambda pair: -pair[1].rows):
             fitting = (leaf for leaf in self._choices(shard) if room[leaf] >= shard.rows)
@@ -96,7 +106,7 @@ class TaskMaker:
     def _by_partition(
         self, fragment: Relation, statement: Statement, partitions: Iterable[int]
     ) -> list[_Share]:
-        shares = {p: _Share(self.slots[p % len(self.slots)]) for p in partitions}
+        shares = {p: _Share(self._slots[p % len(self._slots)]) for p in partitions}
         for name, read in statement.reads.items():
             for held in read.exchange.held if read.delivery is Delivery.SHUFFLE else ():
                 if held.piece.partition in shares:
@@ -107,7 +117,7 @@ class TaskMaker:
         for share in shares.values():
             name, pieces = max(share.held.items(), key=lambda item: _size(item[1]))
             is_hot = _size(pieces) > max(_SKEW * usual, self._hot_partition)
-            if is_hot and _is_divisible(fragment, statement.reads[name]):
+            if is_hot and is_divisible(fragment, statement.reads[name]):
                 result += _divided(share, name, usual)
             else:
                 result.append(share)
@@ -122,17 +132,6 @@ def _emptiest(shares: Sequence[_Share], rows: int) -> _Share:
     share = min(shares, key=lambda share: share.rows)
     share.rows += rows
     return share
-
-
-def _is_divisible(fragment: Relation, hot: Read) -> bool:
-    """Whether a partition of one input may be divided, each part meeting all of the others'."""
-
-    def divided(node: Relation) -> Relation:
-        if isinstance(node, Read) and node.delivery is Delivery.SHUFFLE:
-            return replace(node, delivery=Delivery.SHARE if node is hot else Delivery.BROADCAST)
-        return node.map_inputs(divided)
-
-    return is_sound(divided(fragment))
 
 
 def _divided(share: _Share, name: str, size: float) -> list[_Share]:

@@ -1,13 +1,15 @@
 """Computes as columns, below a window or an aggregate, the operands that cannot stand in it.
 
 A window's keys must be the very values that a shuffle hashes, and DuckDB refuses a key that may
-raise an error. It also cannot copy a subquery, as an ordered aggregate needs to.
+raise an error. It cannot copy a subquery, as an ordered aggregate needs to, and it hashes a long IN
+list only in a projection.
 """
 
 from keyaki.plan.build import bottom_up, extended, only
-from keyaki.plan.inspect import has_subquery
-from keyaki.sql.expressions import Expr, Literal, WindowCall
+from keyaki.sql.expressions import Call, Expr, Literal, Subquery, WindowCall
 from keyaki.sql.relations import Aggregate, Relation, Window
+
+_LONG_LIST = 50
 
 
 def name_operands(relation: Relation) -> Relation:
@@ -18,7 +20,7 @@ def _rule(node: Relation) -> Relation:
     if not isinstance(node, Window | Aggregate):
         return node
     calls = [call for _, call in (node.calls if isinstance(node, Window) else node.aggregates)]
-    operands = [child for call in calls for child in call.children if has_subquery(child)]
+    operands = [child for call in calls for child in call.children if _needs_name(child)]
     for call in calls:
         if isinstance(call, WindowCall):
             keys = (*call.partition_by, *(key.expr for key in call.order_by))
@@ -32,3 +34,10 @@ def _rule(node: Relation) -> Relation:
         return expr.map(lambda child: names.get(child, child)) if expr in calls else expr
 
     return only(node.map_inputs(lambda _: rows).map_expressions(named), node.columns)
+
+
+def _needs_name(operand: Expr) -> bool:
+    return any(
+        isinstance(node, Subquery) or (isinstance(node, Call) and len(node.args) > _LONG_LIST)
+        for node in operand.walk()
+    )

@@ -10,12 +10,14 @@ from dataclasses import dataclass, replace
 from keyaki.core.stages import GATHERED, ScanColumn, ScanInput
 from keyaki.core.tables import Shard
 from keyaki.core.types import Kind, quote_text
+from keyaki.plan.build import all_of
 from keyaki.plan.estimates import estimate
 from keyaki.plan.inspect import (
     conjuncts,
     has_subquery,
     is_volatile,
     join_keys,
+    key_pair,
     may_fail,
     outer_columns,
 )
@@ -220,14 +222,27 @@ class _Writer:
             probe, build, keyword = build, probe, _FLIPPED[node.kind]
         left, right = self.select(probe).bare(), self.select(build).bare()
         second = f"({right.text()})" if right.is_join else right.source
-        # GoogleSQL's equality of floats and structs is no plain `=`, but implies one that hashes.
-        hashable = "".join(
-            f"({self.expr(pair.left)}) IS NOT DISTINCT FROM ({self.expr(pair.right)}) AND "
-            for pair in join_keys(node)
-            if pair.left.type.contains(Kind.FLOAT64, Kind.STRUCT)
-        )
-        source = f"{left.source} {keyword} {second} ON {hashable}({self.expr(node.condition)})"
+        source = f"{left.source} {keyword} {second} ON {self._join_condition(node)}"
         return _Select(source, is_join=True)
+
+    def _join_condition(self, node: Join) -> str:
+        """Each equality stands alone, where DuckDB can hash it."""
+        sides = set(node.left.columns), set(node.right.columns)
+        parts: list[str] = []
+        residual: list[Expr] = []
+        for condition in conjuncts(node.condition):
+            if (pair := key_pair(condition, *sides)) is None:
+                residual.append(condition)
+                continue
+            # GoogleSQL's equality of floats and structs is no plain `=`, but implies one that is.
+            if pair.left.type.contains(Kind.FLOAT64, Kind.STRUCT):
+                parts.append(
+                    f"({self.expr(pair.left)}) IS NOT DISTINCT FROM ({self.expr(pair.right)})"
+                )
+            parts.append(self.expr(condition))
+        if residual or not parts:
+            parts.append(self._guarded(all_of(residual)))
+        return " AND ".join(f"({part})" for part in parts)
 
     def _unnest(self, node: Unnest) -> _Select:
         element = self.expr(node.element)

@@ -1,0 +1,90 @@
+"""Shuffles that are too large for the leaves to hold at once.
+
+A *wave* reruns the producers for some of the partitions, which are read and let go. That cannot
+shrink a hot key, so an input that the reader can take in any parts, such as the probe side of a
+join, also comes in *slices*: a few of its producer's tasks at a time.
+"""
+
+from dataclasses import dataclass
+
+from keyaki.core.types import BOOL, INT64
+from keyaki.plan.build import integer
+from keyaki.plan.distribute.sizing import Sizing
+from keyaki.plan.distribute.spread import Cut, is_divisible, spread_of
+from keyaki.plan.estimates import estimate
+from keyaki.plan.inspect import everything, has_volatile
+from keyaki.plan.nodes import Exchange, Native, Read, Top
+from keyaki.sql.expressions import Expr
+from keyaki.sql.relations import Aggregate, Filter, Relation, Window
+
+# Waves within waves multiply. Past this, failing for memory is kinder than running for days.
+_MAX_RERUNS = 64
+
+
+@dataclass(frozen=True)
+class Waves:
+    """When each of a fragment's planned shuffles is filled."""
+
+    count: int
+    slots: int
+    once: list[Exchange]
+    each_wave: list[Exchange]
+    sliced: Exchange | None = None
+
+    @staticmethod
+    def of(fragment: Relation, sizing: Sizing, times: int = 1) -> "Waves":
+        """`times` is how often the waves of later stages will run this fragment."""
+        reads = [n for n in fragment.walk() if isinstance(n, Read) and n.exchange.rows is None]
+        reads.sort(key=lambda read: estimate(read).bytes)
+        if sizing.waves(sum(estimate(read).bytes for read in reads)) <= 1:
+            return Waves(1, sizing.slots, [read.exchange for read in reads], [])
+        sliced = reads.pop().exchange if _can_slice(fragment, reads[-1]) else None
+        can_wave = sliced is None or _can_rerun(sliced)
+        waved = [read.exchange for read in reads if can_wave and _can_rerun(read.exchange)]
+        wanted = sizing.waves(sum(estimate(exchange.producer).bytes for exchange in waved))
+        most = min(spread_of(fragment).partitions // sizing.slots, _MAX_RERUNS // times)
+        once = [read.exchange for read in reads if read.exchange not in waved]
+        return Waves(max(1, min(wanted, most)), sizing.slots, once, waved, sliced)
+
+    @property
+    def is_one_stage(self) -> bool:
+        return self.count == 1 and self.sliced is None
+
+    def partitions(self, fragment: Relation, wave: int) -> list[int]:
+        every = range(spread_of(fragment).partitions)
+        return [partition for partition in every if partition // self.slots % self.count == wave]
+
+    def producer(self, exchange: Exchange, wave: int) -> Relation:
+        if self.count == 1:
+            return exchange.producer
+        arguments = (partition_of(exchange), *map(integer, (self.slots, self.count, wave)))
+        return Filter(exchange.producer, Native(BOOL, "({0} // {1} % {2} = {3})", arguments))
+
+
+def partition_of(exchange: Exchange) -> Expr:
+    """Keys are widened first, since equal values of different widths hash apart.
+
+    DuckDB's own hash tables use the low and the top bits of the same hash, so this takes others.
+    """
+    types = (key.type.logical().duckdb() for key in exchange.keys)
+    literal = (text.replace("{", "{{").replace("}", "}}") for text in types)
+    keys = ", ".join(f"CAST({{{i}}} AS {text})" for i, text in enumerate(literal))
+    template = f"CAST(((hash({keys}) >> 26) & 4194303) % {exchange.partitions} AS INTEGER)"
+    return Native(INT64, template, exchange.keys)
+
+
+def _can_slice(fragment: Relation, read: Read) -> bool:
+    spread = spread_of(read.exchange.producer)
+    return spread.is_split and spread.cut is not Cut.HASH and is_divisible(fragment, read)
+
+
+def _can_rerun(exchange: Exchange) -> bool:
+    """Whether every run of the producer is sure to give each row the same partition."""
+    producer = exchange.producer
+    for node in everything(producer):
+        has_results = isinstance(node, Aggregate) and bool(node.aggregates) and node is not producer
+        if has_results or isinstance(node, Top | Window):
+            return False
+        if isinstance(node, Read) and node.exchange.rows is None and not _can_rerun(node.exchange):
+            return False
+    return not has_volatile(producer)
