@@ -29,7 +29,7 @@ def test_a_lone_query_is_told_from_its_text(sql, only_reads):
     assert is_lone_query(sql) is only_reads
 
 
-def test_no_script_passes_for_a_lone_query():
+def test_the_parser_agrees():
     quotes = ["'", '"', "`", "'" * 3, '"' * 3]
     pieces = [*quotes, "\\", "r", "--", "#", "/*", "*/", "\n", " ", "1", ";", "; SELECT ", ","]
     chance, seen = random.Random(1), set()
@@ -41,6 +41,6 @@ def test_no_script_passes_for_a_lone_query():
             count = len(parse(sql))
         except QueryError:
             continue
-        seen.add((count == 1, is_lone_query(sql)))
-        assert count == 1 or not is_lone_query(sql), sql
-    assert {(True, True), (False, False)} <= seen
+        seen.add(count)
+        assert is_lone_query(sql) is (count == 1), sql
+    assert {1, 2} <= seen

@@ -133,3 +133,14 @@ def test_no_statement_reaches_past_a_tokens_datasets(start_cluster):
     assert seen("SELECT table_schema FROM `region-us`.INFORMATION_SCHEMA.TABLES") == {"own"}
     assert seen("SELECT user_email FROM `region-us`.INFORMATION_SCHEMA.JOBS") == {"reader"}
     assert seen("CREATE TEMP TABLE t (x INT64); INSERT t VALUES (4); SELECT x FROM t") == {4}
+
+
+def test_a_function_reads_its_own_projects_tables_whoever_calls_it(sql):
+    here, there = sql.dataset, f"elsewhere.{sql.dataset}"
+    sql(
+        f"""CREATE SCHEMA {there}; CREATE TABLE {there}.t AS SELECT 'there' AS place;
+        CREATE TABLE t AS SELECT 'here' AS place;
+        CREATE FUNCTION {here}.place() AS ((SELECT place FROM {here}.t))"""
+    )
+    both = f"SELECT keyaki.{here}.place(), place FROM {here}.t"
+    assert sql(both, project="elsewhere") == [["here", "there"]]

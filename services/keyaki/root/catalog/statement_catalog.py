@@ -4,8 +4,10 @@ The binder runs in a thread, and each look-up here waits on the event loop for t
 """
 
 import asyncio
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, TypeVar
 
 from keyaki.core.catalog import DatasetName, Routine
@@ -112,7 +114,8 @@ class StatementCatalog:
             except NotFound:
                 return None
         routine = self._routines[name]
-        return SqlFunction(routine.parameters, routine.returns, routine.body)
+        names = partial(self._within, Scope(name.project))  # It means the same to every caller.
+        return SqlFunction(routine.parameters, routine.returns, routine.body, names)
 
     def target_snapshot(self, path: Sequence[str]) -> Snapshot:
         name = self._scope.table(path)
@@ -145,17 +148,24 @@ class StatementCatalog:
                 f"Views may nest {MAX_VIEW_DEPTH} deep, and expand to {MAX_VIEW_TEXT >> 20} MB",
                 reason=Reason.RESOURCES_EXCEEDED,
             )
-        outer, self._scope = self._scope, Scope.inside(name)
         self._open_views.append(name)
         try:
-            nodes = parse(sql)
-            query = bind_statement(nodes[0], self.environment()) if len(nodes) == 1 else None
+            with self._within(Scope.inside(name)):
+                nodes = parse(sql)
+                query = bind_statement(nodes[0], self.environment()) if len(nodes) == 1 else None
         finally:
-            self._scope = outer
             self._open_views.pop()
         if not isinstance(query, Query):
             raise QueryError("A view must be defined by one query")
         return query
+
+    @contextmanager
+    def _within(self, scope: Scope) -> Iterator[None]:
+        outer, self._scope = self._scope, scope
+        try:
+            yield
+        finally:
+            self._scope = outer
 
     def _view(self, view: Table, sql: str) -> TableSource:
         try:

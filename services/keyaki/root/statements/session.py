@@ -26,7 +26,7 @@ from keyaki.root.access import PRIVATE_PROJECT
 from keyaki.root.catalog import Scope, StatementCatalog
 from keyaki.root.engine import Rows
 from keyaki.root.engine.engine import result_target
-from keyaki.root.engine.progress import Progress
+from keyaki.root.engine.progress import AttemptStats, Progress, StageStats
 from keyaki.root.statements.requests import QueryRequest
 from keyaki.root.statements.warehouse import Warehouse
 from keyaki.sql import bind_statement
@@ -37,6 +37,7 @@ from keyaki.sql.statements import Node, Statement
 
 TEMPORARY_DATASET = DatasetName(PRIVATE_PROJECT, "_scripts")
 MAX_HELD_BYTES = 64 * 1024 * 1024
+MAX_LISTED_STAGES = 1000
 
 Parameters = Mapping[str | int, Expr]
 _Result = TypeVar("_Result")
@@ -82,6 +83,7 @@ class Session:
         self._is_changing = False
         if self._is_cancelled:
             raise asyncio.CancelledError
+        _fold_stages(self.progress)
 
     def catalog(self) -> StatementCatalog:
         history, principal = self.warehouse.history, self.request.principal
@@ -154,6 +156,19 @@ class Session:
             for name in self.scope.temporary_tables.values():
                 with suppress(KeyakiError):  # It expires in any case.
                     await self.gateway.delete_table(name)
+
+
+def _fold_stages(progress: Progress) -> None:
+    """A script may loop for hours, so its many finished stages become one, with their slot time."""
+    if sum(len(attempt.stages) for attempt in progress.attempts) > MAX_LISTED_STAGES:
+        earlier = StageStats(
+            id=0,
+            exchange="gather",
+            steps=["Earlier stages"],
+            state="done",
+            slot_ms=progress.slot_ms,
+        )
+        progress.attempts = [AttemptStats(1, [earlier])]
 
 
 def _read_back(store: ObjectStore, plan: Plan, shards: Sequence[Shard], what: str) -> pa.Table:
