@@ -133,6 +133,14 @@ def test_functions_are_inlined(tables, define):
     assert tables.query(query).rows == [(6, 1.5, 7, True)]
 
 
+def test_a_function_with_a_subquery_can_be_a_grouping_key(tables, define):
+    define("least_of(xs ANY TYPE) AS ((SELECT MIN(x) FROM UNNEST(xs) x))")
+    define("word(n INT64) AS ((SELECT w FROM u WHERE k = n))")
+    query = """SELECT word(least_of(xs)), SUM(least_of(xs) + least_of(xs)) FROM events
+        WHERE word(least_of(xs)) IS NOT NULL GROUP BY word(least_of(xs))"""
+    assert tables.query(query, leaves=2).rows == [("one", 2)]
+
+
 def test_a_functions_arguments_can_be_named(tables, define):
     define("minus(a INT64, B INT64) AS (a - b)")
     assert tables.query("SELECT minus(b => 1, A => 5), minus(5, b => 2)").rows == [(4, 3)]

@@ -10,7 +10,7 @@ from typing import Any
 
 from keyaki.core.errors import KeyakiError, QueryError, unsupported
 from keyaki.core.types import BOOL, INT64, Type
-from keyaki.sql.binder.names import Names, Table
+from keyaki.sql.binder.names import Named, Names, Table
 from keyaki.sql.binder.trees import columns_in, extend, nodes_in
 from keyaki.sql.catalog import Environment
 from keyaki.sql.expressions import AggregateCall, Call, Column, Expr, Literal, WindowCall
@@ -69,6 +69,7 @@ class Block:
     windows: dict[WindowCall, Column] = field(default_factory=dict)
     window_nodes: dict[Column, Node] = field(default_factory=dict)
     draws: dict[Column, Expr] = field(default_factory=dict)  # See `Scope.once`.
+    inlined: dict[tuple[str, tuple[Named, ...]], Expr] = field(default_factory=dict)  # By call.
 
     def has_aggregate(self, expr: Expr) -> bool:
         return bool(self.aggregated) and not self.aggregated.isdisjoint(columns_in(expr))

@@ -39,6 +39,9 @@ def inline(
         raise QueryError(message, reason=failure.reason) from None
     finally:
         in_progress.pop()
+    if scope.block and not in_progress and not scope.context.has_volatile_calls:
+        # Two bindings of a subquery are never equal, and GROUP BY f(x) must match SELECT f(x).
+        return scope.block.inlined.setdefault((name, values), result)
     return scope.naming([argument.value for argument in values], result)
 
 
