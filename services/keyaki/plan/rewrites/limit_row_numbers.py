@@ -25,9 +25,8 @@ def _rule(node: Relation) -> Relation:
         return node
     for condition in conjuncts(node.condition):
         match condition:
-            case Call(name="$le" | "$lt" | "$eq", args=(left, Literal(value=int(count)))) if (
-                left == number
-            ):
-                first = Top(window.input, call.order_by, max(count, 0))
-                return replace(node, input=replace(window, input=first))
+            case Call(name="$le" | "$lt" | "$eq", args=(left, Literal(value=int(count)))):
+                if left == number:
+                    first = Top(window.input, call.order_by, max(count, 0))
+                    return replace(node, input=replace(window, input=first))
     return node
