@@ -6,6 +6,8 @@ each aggregate and window, which the `Block` collects. `select` then stacks the 
 compute those columns, and `grouping` rewrites what sits above an aggregate in terms of its keys.
 """
 
+from collections.abc import Callable
+
 from sqlglot import exp
 
 from keyaki.core.types import Type
@@ -22,7 +24,7 @@ from keyaki.sql.statements import Statement
 from keyaki.sql.syntax import nodes, parse_type_name
 from keyaki.sql.syntax.nodes import Node
 
-_STATEMENTS = {
+_STATEMENTS: dict[type[Node], Callable[[Node, Scope], Statement]] = {
     nodes.Query: bind_result,
     nodes.Finished: lambda node, _: node.this,
     nodes.Insert: dml.bind_insert,
@@ -48,8 +50,7 @@ def _outermost(environment: Environment) -> Scope:
 @bounded_recursion()
 def bind_statement(node: Node, environment: Environment) -> Statement:
     with located(node):
-        statement: Statement = _STATEMENTS[type(node)](node, _outermost(environment))
-        return statement
+        return _STATEMENTS[type(node)](node, _outermost(environment))
 
 
 @bounded_recursion()

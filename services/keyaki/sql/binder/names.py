@@ -65,10 +65,10 @@ class Names:
         return index
 
     def column(self, name: str) -> Expr | None:
-        first, *others = self.by_name.get(name.lower()) or [None]
-        if any(other != first for other in others):
+        found = self.by_name.get(name.lower(), [])
+        if any(other != found[0] for other in found[1:]):
             raise QueryError(f"Column name {name} is ambiguous")
-        return first
+        return found[0] if found else None
 
     def find(self, name: str) -> Names | Expr | None:
         if found := self.ranges.get(name.lower()) or self.column(name):

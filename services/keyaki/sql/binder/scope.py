@@ -141,7 +141,7 @@ class Scope:
             scope = scope.outer
 
     def find(self, name: str) -> Names | Expr | None:
-        return next(filter(None, (names.find(name) for names in self.outward())), None)
+        return next((found for names in self.outward() if (found := names.find(name))), None)
 
     def unrecognized(self, name: str) -> QueryError:
         visible = [column.name for names in self.outward() for column in names.star()]

@@ -5,8 +5,7 @@ from bisect import bisect_right
 from collections.abc import Callable
 from typing import NoReturn, TypeVar
 
-from sqlglot import Parser, TokenError, exp
-from sqlglot.tokens import Token, TokenType
+from sqlglot import Parser, Token, TokenError, TokenType, exp
 
 from keyaki.core.errors import Position, QueryError, unsupported
 from keyaki.sql.limits import MAX_BRACKET_DEPTH, MAX_QUERY_CHARACTERS, too_complex

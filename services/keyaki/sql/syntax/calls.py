@@ -1,7 +1,6 @@
 """Function calls, with the modifiers of aggregates and windows. No name has a meaning here."""
 
-from sqlglot import exp
-from sqlglot.tokens import TokenType
+from sqlglot import TokenType, exp
 
 from keyaki.core.errors import unsupported
 from keyaki.sql.expressions import Edge

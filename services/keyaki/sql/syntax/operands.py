@@ -4,8 +4,7 @@ import math
 import re
 from decimal import Decimal
 
-from sqlglot import exp
-from sqlglot.tokens import TokenType
+from sqlglot import TokenType, exp
 
 from keyaki.core.errors import QueryError
 from keyaki.sql.syntax import nodes

@@ -3,8 +3,7 @@
 import re
 from typing import ClassVar
 
-from sqlglot import tokens
-from sqlglot.tokens import TokenType
+from sqlglot import TokenType, tokens
 
 from keyaki.core.errors import QueryError
 
@@ -37,7 +36,7 @@ class Tokenizer(tokens.Tokenizer):
     IDENTIFIERS: ClassVar = ["`"]
     IDENTIFIER_ESCAPES: ClassVar = ["\\"]
     HEX_STRINGS: ClassVar = [("0x", ""), ("0X", "")]
-    COMMENTS: ClassVar = ["--", "#", ("/*", "*/")]  # type: ignore[misc]
+    COMMENTS: ClassVar = ["--", "#", ("/*", "*/")]
     NESTED_COMMENTS = False
     KEYWORDS: ClassVar = {
         "<=": TokenType.LTE,
