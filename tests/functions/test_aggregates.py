@@ -199,3 +199,45 @@ def test_foreign_sketch_is_refused(warehouse):
 def test_window_at_the_second_row(warehouse, call, expected):
     source = f"(SELECT i, {call} AS value FROM ten) WHERE i = 2"
     assert shown(warehouse, "value", source, 2) == expected
+
+
+def test_max_by_prefers_a_value_among_equal_keys(warehouse):
+    source = "UNNEST([STRUCT(NULL AS x, 2 AS y), (7, 2), (NULL, 2), (8, 1), (NULL, 0)])"
+    assert shown(warehouse, "(MAX_BY(x, y), MIN_BY(x, y))", source) == "(7, NULL)"
+
+
+def test_deviation_of_values_whose_squares_overflow(warehouse):
+    query = "SELECT STDDEV_POP(x), SAFE.VAR_POP(x) FROM (SELECT MOD(n, 2) * 1e308 AS x FROM many)"
+    assert warehouse.query(query, 5).rows == [(pytest.approx(5e307), None)]
+
+
+def test_quantiles_of_a_draw_keep_the_extremes(warehouse):
+    query = """SELECT APPROX_QUANTILES(n, 2), APPROX_QUANTILES(NULLIF(n, 7), 1 RESPECT NULLS)
+        FROM UNNEST(GENERATE_ARRAY(1, 500000)) AS n"""
+    median = pytest.approx(250000, rel=0.03)
+    assert warehouse.query(query).rows == [([1, median, 500000], [None, 500000])]
+
+
+def test_range_frame_as_wide_as_numeric(warehouse):
+    most = f"NUMERIC '{MAX_NUMERIC}'"
+    query = f"""SELECT
+        COUNT(*) OVER (ORDER BY x RANGE BETWEEN {most} PRECEDING AND {most} FOLLOWING),
+        COUNT(*) OVER (ORDER BY x DESC RANGE BETWEEN {most} FOLLOWING AND UNBOUNDED FOLLOWING)
+        FROM UNNEST([-{most}, 0, 1, {most}]) AS x ORDER BY x"""
+    assert warehouse.query(query).rows == [(2, 0), (4, 1), (3, 1), (3, 2)]
+
+
+@pytest.mark.parametrize("function", ["MIN", "MAX", "SUM", "AVG", "COUNT"])
+@pytest.mark.parametrize(
+    "values", ["1.5, 2, NULL, -7", "NUMERIC '1.5', -7", "INTERVAL 1 MONTH, NULL, INTERVAL 3 DAY"]
+)
+def test_an_array_gives_what_its_rows_give(warehouse, function, values):
+    over_array = f"(SELECT {function}(x) FROM UNNEST(a) AS x)"
+    over_rows = shown(warehouse, f"{function}(x)", f"UNNEST([{values}]) AS x")
+    assert shown(warehouse, over_array, f"(SELECT [{values}] AS a)") == over_rows
+
+
+def test_merged_aggregates_merge_again_beside_a_distinct_count(warehouse):
+    aggregates = """(COUNT(DISTINCT i), COUNT(n), ROUND(STDDEV(f), 9), APPROX_QUANTILES(n, 2),
+        ARRAY_AGG(n ORDER BY i LIMIT 4), APPROX_TOP_COUNT(n, 1), APPROX_TOP_SUM(n, i, 1))"""
+    assert shown(warehouse, aggregates, "ten", 5) == shown(warehouse, aggregates, "ten")

@@ -102,3 +102,16 @@ def test_numeric_arithmetic_is_exact_at_every_width(warehouse, operator):
         else:
             with pytest.raises(QueryError):
                 evaluate(warehouse, expr, hide_literals=True)
+
+
+def test_an_operand_guards_those_after_it(warehouse):
+    query = """SELECT COUNTIF(n = 0 OR 6 / n > 1), COUNTIF(n > 0 AND n < 9 AND 6 / n > 1),
+        COUNT(n > 0 AND NULL AND 6 / n > 1),
+        COUNTIF(EXISTS(SELECT 1 FROM UNNEST(a) AS x WHERE x > 0 AND 1 / x = 1)) FROM typed"""
+    assert warehouse.query(query).rows == [(6, 5, 95, 2)]
+
+
+def test_an_aggregate_does_not_evaluate_the_rows_that_it_filters_out(warehouse):
+    query = """SELECT * FROM (SELECT n, n = 2 AS two FROM typed)
+        PIVOT (SUM(DIV(6, n)) FOR two IN (TRUE AS half))"""
+    assert warehouse.query(query).rows == [(3,)]

@@ -62,6 +62,11 @@ class Path(NamedTuple):
     lax: bool = False
     recursive: bool = False
 
+    def strict_steps(self) -> tuple[str | int, ...]:
+        if self.lax:
+            raise ValueError("A lax JSONPath can be used only in JSON_QUERY, on the JSON type")
+        return self.steps
+
 
 @lru_cache(maxsize=256)
 def parse_path(text: str, *, legacy: bool = False) -> Path:

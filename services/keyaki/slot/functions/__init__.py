@@ -5,19 +5,15 @@ a row at best, so `keyaki.sql.functions` keeps the common cases of each family i
 """
 
 import importlib
+import pkgutil
 
 import duckdb
 
 from keyaki.slot.functions.batches import FUNCTIONS
 
-_FAMILIES = (
-    *("encodings", "intervals", "json_edits", "json_values", "moments", "numbers", "printf"),
-    *("sketches", "text", "time_formats", "time_models", "value_models"),
-)
-
 
 def register(connection: duckdb.DuckDBPyConnection) -> None:
-    for family in _FAMILIES:
-        importlib.import_module(f"{__name__}.{family}")
+    for family in pkgutil.iter_modules(__path__):
+        importlib.import_module(f"{__name__}.{family.name}")
     for function in FUNCTIONS:
         function.install(connection)

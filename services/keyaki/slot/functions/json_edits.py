@@ -12,10 +12,7 @@ _MAX_ARRAY = 1_000_000
 
 def _steps(path: str) -> tuple[str | int, ...]:
     """The steps from a list that holds the document, so that the root too has a parent."""
-    parsed = parse_path(path)
-    if parsed.lax:
-        raise ValueError("A lax JSONPath can be used only in JSON_QUERY")
-    return 0, *parsed.steps
+    return 0, *parse_path(path).strict_steps()
 
 
 def _pad(array: list[Any], length: int) -> None:

@@ -1,4 +1,4 @@
-"""Reading and writing JSON text."""
+"""Functions of the JSON type, whose text is always valid and has one spelling."""
 
 import json
 import math
@@ -10,16 +10,13 @@ from typing import Any
 from keyaki.core import json_text
 from keyaki.core.json_text import Path, dump, parse_path
 from keyaki.slot.functions.batches import batched
+from keyaki.slot.functions.json_scanning import json_extract
 
 MISSING: Any = object()
 
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|\[\]|\{\}|[][{},:]')
 _NUMBER = re.compile(r"\s*[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,9})?\s*", re.ASCII)
 _PLAIN_KEY = re.compile(r"[\w\s-]+")
-
-
-class _Digits(str):
-    """A number, as it was written."""
 
 
 def child(node: Any, step: str | int) -> Any:
@@ -54,45 +51,12 @@ def _follow_laxly(node: Any, path: Path) -> list[Any]:
     return nodes
 
 
-def _find(text: str, path: Path) -> Any:
-    try:
-        document = json.loads(
-            text,
-            parse_float=_Digits,
-            parse_int=_Digits,
-            object_pairs_hook=lambda pairs: dict(pairs) | dict(reversed(pairs)),
-        )
-    except ValueError:
-        return MISSING
-    return _follow_laxly(document, path) if path.lax else follow(document, path.steps)
-
-
-def _as_written(node: Any) -> str:
-    if isinstance(node, dict):
-        return "{" + ",".join(f"{dump(k)}:{_as_written(v)}" for k, v in node.items()) + "}"
-    if isinstance(node, list):
-        return "[" + ",".join(map(_as_written, node)) + "]"
-    return str(node) if isinstance(node, _Digits) else dump(node)
-
-
-def _scalar(node: Any) -> str | None:
-    return str(node) if isinstance(node, str) else dump(node) if isinstance(node, bool) else None
-
-
 @batched
-def json_extract(text: str, path: str, legacy: bool, scalar: bool, typed: bool) -> str | None:
-    node = _find(text, parse_path(path, legacy=legacy))
-    if node is MISSING or (node is None and not typed):
-        return None
-    return _scalar(node) if scalar else _as_written(node)
-
-
-@batched
-def json_extract_array(text: str, path: str, legacy: bool, scalar: bool) -> list[str | None] | None:
-    node = _find(text, parse_path(path, legacy=legacy))
-    if not isinstance(node, list) or (scalar and any(isinstance(e, list | dict) for e in node)):
-        return None
-    return [_scalar(element) if scalar else _as_written(element) for element in node]
+def json_query(text: str, path: str) -> str | None:
+    parsed = parse_path(path)
+    if parsed.lax:
+        return dump(_follow_laxly(json.loads(text), parsed))
+    return json_extract(text, path, legacy=False, scalar=False)
 
 
 @batched
@@ -141,10 +105,10 @@ def json_scope_text(text: str, scope: str) -> str:
             if isinstance(each, dict):
                 yield from each if "KEYS" in scope else ()
                 yield from words(list(each.values()))
-            elif "VALUES" in scope:
-                yield _scalar(each) or ""
+            elif "VALUES" in scope and each is not None:
+                yield each if isinstance(each, str) else dump(each)
 
-    return "\0".join(words(_find(text, Path(()))))
+    return "\0".join(words(json.loads(text)))
 
 
 def _lax_number(text: str) -> Decimal | None:
@@ -193,10 +157,14 @@ def json_quote(text: str) -> str:
 
 
 @batched
-def json_number(digits: str, quote_wide: bool) -> str:
+def json_number(digits: str, quote_wide: bool) -> str | None:
+    """None if JSON cannot hold the number."""
     if quote_wide and Decimal(repr(float(digits))) != Decimal(digits):
         return dump(digits)
-    return dump(json_text.parse(digits))
+    try:
+        return dump(json_text.parse(digits, exact=True))
+    except ValueError:
+        return None
 
 
 @batched

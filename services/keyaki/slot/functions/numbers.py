@@ -1,4 +1,4 @@
-"""Arithmetic whose steps need more than 38 digits, series, vectors, and the bits of BYTES."""
+"""Arithmetic whose steps need more than 38 digits, and arrays of numbers."""
 
 import math
 import re
@@ -11,7 +11,7 @@ _UNTRAPPED = Context(prec=100, Emax=9999, Emin=-9999, traps=[])  # Overflow give
 _NANO = Decimal("1e-9")
 _MAX_GENERATED = 10_000_000
 _LOOSE_NUMBER = re.compile(
-    r"\s*([+-]?)\s*((?:[\d,]*\d[\d,]*\.?\d*|,*\.\d+)(?:[eE][+-]?\d+)?)\s*([+-]?)\s*", re.ASCII
+    r"\s*([+-]?)\s*((?:[\d,]*\d[\d,]*\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)\s*([+-]?)\s*", re.ASCII
 )
 
 
@@ -45,13 +45,22 @@ def numeric_div(dividend: Decimal, divisor: Decimal) -> Decimal:
     return as_numeric(_EXACT.divide_int(dividend, _divisor(divisor)))
 
 
+def _to_places(value: Decimal, places: int, rounding: str) -> Decimal:
+    unit = Decimal(1).scaleb(-min(max(places, -40), 9))
+    return as_numeric(value.quantize(unit, rounding, _EXACT))
+
+
 @batched
 def numeric_round(value: Decimal, places: int, mode: str) -> Decimal:
-    unit = Decimal(1).scaleb(-min(max(places, -40), 9))
     modes = {"ROUND_HALF_AWAY_FROM_ZERO": ROUND_HALF_UP, "ROUND_HALF_EVEN": ROUND_HALF_EVEN}
-    if mode not in (*modes, "ROUND_DOWN"):
+    if mode not in modes:
         raise ValueError(f"Invalid rounding mode: {mode}")
-    return as_numeric(value.quantize(unit, modes.get(mode, mode), _EXACT))
+    return _to_places(value, places, modes[mode])
+
+
+@batched
+def numeric_trunc(value: Decimal, places: int) -> Decimal:
+    return _to_places(value, places, ROUND_DOWN)
 
 
 @batched
@@ -133,54 +142,3 @@ def dense_vector(dimensions: list[str], magnitudes: list[float], others: list[st
     if None in (*dimensions, *magnitudes, *others) or len(vector) < len(dimensions):
         raise ValueError("A sparse vector cannot have a NULL or a repeated dimension")
     return [vector.get(dimension, 0.0) for dimension in sorted({*dimensions, *others})]
-
-
-@batched
-def bit_and(left: bytes, right: bytes) -> bytes:
-    return (_bits(left, right) & int.from_bytes(right)).to_bytes(len(left))
-
-
-@batched
-def bit_or(left: bytes, right: bytes) -> bytes:
-    return (_bits(left, right) | int.from_bytes(right)).to_bytes(len(left))
-
-
-@batched
-def bit_xor(left: bytes, right: bytes) -> bytes:
-    return (_bits(left, right) ^ int.from_bytes(right)).to_bytes(len(left))
-
-
-def _bits(value: bytes, other: bytes) -> int:
-    if len(value) != len(other):
-        raise ValueError(
-            "Bitwise binary operator for BYTES requires equal length of the inputs. "
-            f"Got {len(value)} bytes on the left hand side and {len(other)} on the right"
-        )
-    return int.from_bytes(value)
-
-
-@batched
-def bit_not(value: bytes) -> bytes:
-    return bytes(byte ^ 0xFF for byte in value)
-
-
-@batched
-def bit_count(value: bytes) -> int:
-    return int.from_bytes(value).bit_count()
-
-
-@batched
-def shift_left(value: bytes, bits: int) -> bytes:
-    shifted = int.from_bytes(value) << _shift(value, bits)
-    return (shifted % (1 << 8 * len(value))).to_bytes(len(value))
-
-
-@batched
-def shift_right(value: bytes, bits: int) -> bytes:
-    return (int.from_bytes(value) >> _shift(value, bits)).to_bytes(len(value))
-
-
-def _shift(value: bytes, bits: int) -> int:
-    if bits < 0:
-        raise ValueError(f"Bitwise shift by a negative offset: {bits}")
-    return min(bits, 8 * len(value))

@@ -77,23 +77,38 @@ def _piece(specifier: re.Match[str], values: Iterator[_Value]) -> str | None:
 def _number(text: str, kind: str, code: str, flags: str, width: int, precision: int | None) -> str:
     sign = "-" if text.startswith("-") else "+" if "+" in flags else " " * (" " in flags)
     text, zeros = text.lstrip("-"), "0" in flags and "-" not in flags
+    places = 6 if precision is None else precision
     if code in "dioxXu":
-        digits = format(int(text), code if code in "oxX" else "d").zfill(precision or 0)
+        if sign == "-" and code not in "di":
+            raise ValueError(f"The specifier %{code} of FORMAT cannot show a negative number")
+        digits = format(int(text), code if code in "oxX" else "d")
+        digits = digits if precision is None else digits.lstrip("0").zfill(precision)
         zeros = zeros and precision is None
         if "#" in flags and int(text):
             sign += {"o": "0", "x": "0x", "X": "0X"}.get(code, "")
-    elif kind == "FLOAT64" or code in "gG":
-        digits = f"%{'#' * ('#' in flags)}.{6 if precision is None else precision}{code}" % float(
-            text
-        )
+    elif kind == "FLOAT64":
+        digits = f"%{'#' * ('#' in flags)}.{places}{code}" % float(text)
         zeros = zeros and text not in ("inf", "nan")
     else:
-        with localcontext(rounding=ROUND_HALF_UP):
-            digits = format(Decimal(text), f".{6 if precision is None else precision}{code}")
-        digits = re.sub(r"(?i)(e[+-])(\d)$", r"\g<1>0\2", digits)
+        digits = _exact(Decimal(text), code.lower(), places, keep_point="#" in flags)
+        digits = digits.upper() if code.isupper() else digits
     if "'" in flags:
         digits = _grouped(digits, code)
     return sign + (digits.zfill(width - len(sign)) if zeros else digits)
+
+
+def _exact(value: Decimal, code: str, places: int, *, keep_point: bool) -> str:
+    """C's %f, %e or %g, of a number that a FLOAT64 may not hold."""
+    with localcontext(rounding=ROUND_HALF_UP):
+        after_first = max(places - 1, 0) if code == "g" else places
+        mantissa, _, power = f"{value:.{after_first}e}".partition("e")
+        exponent = int(power) if value else 0
+        suffix = f"e{exponent:+03}"
+        if code == "f" or (code == "g" and -4 <= exponent <= after_first):
+            mantissa, suffix = f"{value:.{places if code == 'f' else after_first - exponent}f}", ""
+    whole, _, fraction = mantissa.partition(".")
+    fraction = fraction.rstrip("0") if code == "g" and not keep_point else fraction
+    return whole + "." * bool(fraction or keep_point) + fraction + suffix
 
 
 def _grouped(digits: str, code: str) -> str:

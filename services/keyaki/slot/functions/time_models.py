@@ -124,7 +124,7 @@ def _reader(model: str, kind: str) -> tuple[re.Pattern[str], dict[str, str]]:
     pieces, elements = [], {}
     for name, spelling in _tokens(model, kind):
         if name is None:
-            pieces.append(r"\s+" if spelling.isspace() else re.escape(spelling))
+            pieces.append(r"(?u:\s+)" if spelling.isspace() else re.escape(spelling))
             continue
         if name not in _READERS:
             raise ValueError(f"The format element '{name}' is not supported for parsing")
@@ -135,6 +135,8 @@ def _reader(model: str, kind: str) -> tuple[re.Pattern[str], dict[str, str]]:
         pieces.append(f"(?P<{field}>(?i:{pattern}))")
     if ("meridian" in elements) != (elements.get("hour") in ("HH", "HH12")):
         raise ValueError("A format needs both HH12 and AM or PM, or neither")
+    if elements.get("day") == "DDD" and "month" in elements:
+        raise ValueError("A format cannot have DDD with a month")
     if elements.get("second") == "SSSSS" and elements.keys() & {"hour", "minute"}:
         raise ValueError("A format cannot have SSSSS with hours or minutes")
     return re.compile(rf"\s*{''.join(pieces)}\s*", re.ASCII), elements

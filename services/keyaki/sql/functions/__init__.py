@@ -6,6 +6,7 @@ later calls `call_sql`, which fills that overload's form (`templates`) with the 
 Aggregates go the same way through `aggregation`. What DuckDB cannot be made to compute exactly is
 a call of Python, in `keyaki.slot.functions`.
 
+Forms make no promise about the order in which they evaluate arguments, except in `conditionals`.
 The text of every expression has exactly the DuckDB type `expr.type.duckdb()`.
 """
 
@@ -13,17 +14,24 @@ from keyaki.sql.functions import (  # noqa: F401  Each family fills the tables a
     aggregates,
     approximate,
     arithmetic,
+    collecting,
     comparisons,
+    conditionals,
     dates,
+    distances,
     encodings,
     formats,
     intervals,
     json_building,
     json_values,
     maths,
+    net,
+    printf,
     regexps,
+    sketches,
     statistics,
     strings,
+    sums,
 )
 from keyaki.sql.functions.aggregation import (
     Phases,
@@ -38,8 +46,9 @@ from keyaki.sql.functions.arrays import make_array, make_struct
 from keyaki.sql.functions.calls import call_sql, is_volatile, keyword_positions, may_fail, resolve
 from keyaki.sql.functions.casts import cast, literal
 from keyaki.sql.functions.coercion import assign, can_coerce, coerce, supertype
+from keyaki.sql.functions.navigation import with_row_counts
 from keyaki.sql.functions.templates import literal_sql
-from keyaki.sql.functions.windows import order_sql, window_sql, with_row_counts
+from keyaki.sql.functions.windows import order_sql, window_sql
 
 __all__ = [
     "Phases",

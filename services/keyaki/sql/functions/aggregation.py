@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from keyaki.core.errors import QueryError
 from keyaki.core.types import Kind, Type
 from keyaki.sql.expressions import AggregateCall, Call, Expr, Literal, SortKey
-from keyaki.sql.functions.calls import call_sql
+from keyaki.sql.functions.calls import call_sql, has_failing_call
 from keyaki.sql.functions.coercion import coerce
 from keyaki.sql.functions.missing import unknown_function
 from keyaki.sql.functions.signatures import Signature, choose, mismatch, parse_signatures
@@ -156,9 +156,7 @@ def aggregate_sql(call: AggregateCall, render: Render, over: str = "") -> str:
     def text(expr: Expr) -> str:
         if isinstance(expr, AggregateCall):
             return _part_sql(expr, render, over)
-        if isinstance(expr, Literal):
-            return literal_sql(expr)
-        return call_sql(expr, text) if isinstance(expr, Call) else render(expr)
+        return _scalar_sql(expr, text) if isinstance(expr, Call | Literal) else render(expr)
 
     return text(_over_parts(call))
 
@@ -172,7 +170,13 @@ def _part_sql(call: AggregateCall, render: Render, over: str) -> str:
         "over": (f" FILTER (WHERE {render(call.where)})" if call.where else "") + over,
         "safe": str(call.safe).upper(),
     }
-    texts = [render(arg) for arg in call.args]
+    # DuckDB evaluates the arguments before it applies the filter.
+    texts = [
+        f"CASE WHEN {render(call.where)} THEN {render(arg)} END"
+        if call.where and has_failing_call(arg)
+        else render(arg)
+        for arg in call.args
+    ]
     return fill(form if isinstance(form, str) else form(call), texts, call.type, marks)
 
 
@@ -182,18 +186,29 @@ def list_aggregate_sql(call: AggregateCall, list_text: str) -> str | None:
     if len(call.args) != 1 or modified or call.ignore_nulls is not None:
         return None
     expr = _over_parts(call)
-    if any(_aggregation_of(each).of_list is None for each in _parts_of(expr)):
+    if any(each.where or _aggregation_of(each).of_list is None for each in _parts_of(expr)):
         return None
 
+    def of_element(node: Expr) -> str:
+        return "_element" if node == call.args[0] else _scalar_sql(node, of_element)
+
     def text(node: Expr) -> str:
-        if isinstance(node, AggregateCall):
-            return fill(_aggregation_of(node).of_list or "", ["_list"], node.type, {})
-        if isinstance(node, Literal):
-            return literal_sql(node)
-        assert isinstance(node, Call)
-        return call_sql(node, text)
+        if not isinstance(node, AggregateCall):
+            return _scalar_sql(node, text)
+        values = "_list"
+        if node.args != call.args:
+            values = f"list_transform(_list, lambda _element: {of_element(node.args[0])})"
+        return fill(_aggregation_of(node).of_list or "", [values], node.type, {})
 
     return f"invoke(lambda _list: {text(expr)}, {list_text})"
+
+
+def _scalar_sql(node: Expr, render: Render) -> str:
+    """The text of a node that a recipe has made."""
+    if isinstance(node, Literal):
+        return literal_sql(node)
+    assert isinstance(node, Call)
+    return call_sql(node, render)
 
 
 def _parts_of(expr: Expr) -> tuple[AggregateCall, ...]:

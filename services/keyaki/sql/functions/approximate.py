@@ -1,28 +1,26 @@
-"""Approximate aggregates. Each slot reduces a group to a summary of bounded size, and those merge.
+"""Approximate quantiles and top values.
 
-Distinct counts use HyperLogLog (`keyaki.slot.functions.sketches`): DuckDB's own has 64 registers
-and is off by 13%. Quantiles and top values use lists of weighted values, exact for small inputs.
+Each slot reduces a group to a bounded list of weighted values, and those merge. They are exact for
+small inputs. To find its top values, a slot first holds all of its share of the group.
 """
-
-from dataclasses import replace
 
 from keyaki.core import types
 from keyaki.core.errors import QueryError
 from keyaki.core.types import INT64, Kind, Type
 from keyaki.sql.expressions import AggregateCall, Call, Expr, Literal
-from keyaki.sql.functions.aggregates import is_present, only_where
+from keyaki.sql.functions.aggregates import is_present, only_where, require_ordered
 from keyaki.sql.functions.aggregation import define_aggregate, native, part
 from keyaki.sql.functions.arrays import make_struct
 from keyaki.sql.functions.calls import define, resolve
-from keyaki.sql.functions.casts import cast, cast_form
-from keyaki.sql.functions.comparisons import UNORDERED
+from keyaki.sql.functions.casts import cast
 from keyaki.sql.functions.templates import constant, fail, let, python, unless
 
-_DEFAULT_PRECISION = Literal(INT64, 15)
 _MAX_RESULTS = 100_000
+# A draw of this size puts a median within about 0.16% of the middle.
+_MAX_DRAWN = 100_000
 
 
-def _setting(call: AggregateCall, low: int, high: int) -> int:
+def setting(call: AggregateCall, low: int, high: int) -> int:
     literal = constant(call.args[-1])
     if literal is None or not low <= literal.value <= high:
         raise QueryError(f"The last argument to {call.name} must be a literal from {low} to {high}")
@@ -31,39 +29,10 @@ def _setting(call: AggregateCall, low: int, high: int) -> int:
 
 def _kept(call: AggregateCall) -> Literal:
     """How many weighted values a summary keeps."""
-    return Literal(INT64, 2000 + 20 * _setting(call, 1, _MAX_RESULTS))
+    return Literal(INT64, 2000 + 20 * setting(call, 1, _MAX_RESULTS))
 
 
-def _token(call: Call) -> str:
-    """Five more bits of bucket than the precision, then the hash's run of zeros in six bits."""
-    precision = constant(call.args[1])
-    assert precision is not None
-    bucket = f"(_hash >> {63 - min(precision.value + 5, 25)})"
-    form = f"({bucket} << 6) | least(bit_count(xor(_hash, _hash - 1)), 39)"
-    return let(form, _hash="#0")
-
-
-def _stable_hash(call: Call) -> str:
-    """Sketches are stored, and DuckDB's hash may change from one release to the next."""
-    type_ = call.args[0].type
-    data = "#0" if type_ == types.BYTES else cast_form("#0", type_, types.STRING)
-    return f"CAST(md5_number({data}) & 9223372036854775807 AS BIGINT)"
-
-
-def _sketch(call: AggregateCall) -> Expr:
-    value, precision = call.args[0], call.args[1] if len(call.args) > 1 else _DEFAULT_PRECISION
-    hashed = resolve("$stable_hash" if call.name == "HLL_COUNT.INIT" else "$hash", [value])
-    call = only_where(replace(call, distinct=False), is_present(value))
-    kind = Literal(types.STRING, value.type.kind.value)
-    return part(call, "$sketch", resolve("$token", [hashed, precision]), precision, kind)
-
-
-def _checked_sketch(call: AggregateCall) -> Type:
-    _setting(call, 10, 24)
-    return call.type
-
-
-def _checked_groupable(call: AggregateCall) -> Type:
+def groupable_type(call: AggregateCall) -> Type:
     if call.args[0].type.contains(Kind.JSON):
         raise QueryError(f"{call.name} is not defined for arguments of type {call.args[0].type}")
     return call.type
@@ -82,18 +51,34 @@ def _quantiles(call: AggregateCall) -> Expr:
 
 def _checked_quantiles(call: AggregateCall) -> Type:
     _kept(call)
-    if call.args[0].type.kind in UNORDERED:
-        raise QueryError(f"{call.name} is not defined for arguments of type {call.args[0].type}")
+    require_ordered(call, 0)
     return call.type
 
 
-def _sample() -> str:
-    """Evenly spaced values, each weighing as many as it stands for. Both extremes are kept."""
-    rank = "1 + ({}) * (len(_sorted) - 1) // greatest(least(len(_sorted), #1) - 1, 1)".format
-    weight = f"CASE WHEN _i = 0 THEN 1 ELSE ({rank('_i')}) - ({rank('_i - 1')}) END"
-    item = f"struct_pack(value := _sorted[{rank('_i')}], weight := {weight})"
-    items = f"list_transform(range(least(coalesce(len(_sorted), 0), #1)), lambda _i: {item})"
-    return let(items, _sorted=f"list_sort({native('list')}, 'ASC', 'NULLS FIRST')")
+def _sample(call: AggregateCall) -> str:
+    """Evenly spaced values of a random draw, each weighing as many as it stands for."""
+    chance = "hash(#0)" if call.distinct else "random()"
+    draw = native("arg_min", f"{{'value': #0}}, {chance}, {_MAX_DRAWN}")
+    values = f"list_transform({draw}, lambda _item: _item.value)"
+    rank = "(1 + ({}) * ({} - 1) // greatest(least(len(_sorted), #1) - 1, 1))".format
+    each = "list_transform(range(least(len(_sorted), #1)), lambda _i: {})".format
+    spaced = f"list_select(_sorted, {each(rank('_i', 'len(_sorted)'))})"
+    weights = each(f"if(_i = 0, 1, {rank('_i', '_rows')} - {rank('_i - 1', '_rows')})")
+    # The draw may miss the extremes, so they come along and weigh nothing.
+    ends = "list_transform(_ends, lambda _end: {'value': _end, 'weight': 0})"
+    return let(
+        f"CASE WHEN _rows > 0 THEN CAST(list_zip({spaced}, {weights}) AS #type) || {ends} END",
+        _sorted=f"list_sort({values}, 'ASC', 'NULLS FIRST')",
+        _rows=native("count", "{'value': #0}"),
+        _ends=_extremes(call),
+    )
+
+
+def _extremes(call: AggregateCall) -> str:
+    """A list with the first and last values in GoogleSQL's order, where NULL and NaN come first."""
+    least = "if(bool_or(#0 IS NULL)#over, NULL, min(#0)#over)"
+    numbers = ", coalesce(max(if(isnan(#0), NULL, #0))#over, max(#0)#over)"
+    return f"[{least}, max(#0)#over{numbers * (call.args[0].type == types.FLOAT64)}]"
 
 
 def _quantiles_form(call: Call) -> str:
@@ -144,43 +129,10 @@ def _top(call: AggregateCall) -> Expr:
 
 def _top_type(call: AggregateCall) -> Type:
     _kept(call)
-    _checked_groupable(call)
+    groupable_type(call)
     weight = ("sum", call.args[1].type.logical()) if len(call.args) > 2 else ("count", INT64)
     return types.array(types.struct([("value", call.args[0].type), weight]))
 
-
-def _extracted(sketch: Expr) -> Expr:
-    return resolve("HLL_COUNT.EXTRACT", [sketch])
-
-
-define_aggregate(
-    "APPROX_COUNT_DISTINCT(T) -> INT64",
-    recipe=lambda call: _extracted(_sketch(call)),
-    result=_checked_groupable,
-)
-define_aggregate(
-    "HLL_COUNT.INIT(INT64|NUMERIC|STRING|BYTES, INT64 = 15) -> BYTES",
-    recipe=_sketch,
-    result=_checked_sketch,
-)
-define_aggregate(
-    "HLL_COUNT.MERGE(BYTES) -> INT64",
-    recipe=lambda call: _extracted(part(call, "HLL_COUNT.MERGE_PARTIAL")),
-)
-define_aggregate(
-    "HLL_COUNT.MERGE_PARTIAL(BYTES) -> BYTES",
-    python("merge_sketches", native("list")),
-    merge="HLL_COUNT.MERGE_PARTIAL",
-)
-define_aggregate(
-    "$sketch(INT64, INT64, STRING) -> BYTES",
-    python("make_sketch", "list(DISTINCT #0)#over", "#1", "#2"),
-    merge="HLL_COUNT.MERGE_PARTIAL",
-)
-define("HLL_COUNT.EXTRACT(BYTES) -> INT64", python("estimate"))
-define("$hash(ANY) -> INT64", "CAST(hash(#0) >> 1 AS BIGINT)")
-define("$stable_hash(ANY) -> INT64", _stable_hash)
-define("$token(INT64, INT64) -> INT64", _token)
 
 define_aggregate(
     "APPROX_QUANTILES(T, INT64) -> ARRAY<T>",
@@ -190,7 +142,7 @@ define_aggregate(
 )
 define_aggregate(
     "$sample(T, INT64) -> ANY",
-    _sample(),
+    _sample,
     merge="$lists",
     result=lambda call: _weighted(call.args[0].type, INT64),
 )
@@ -210,7 +162,11 @@ define_aggregate(
     result=lambda call: _weighted(call.args[0].type, INT64),
 )
 define_aggregate("$tally(T, INT64) -> ARRAY<T>", _tallied(native("list")), merge="$tallies")
-define_aggregate("$tallies(ARRAY<T>, INT64) -> ARRAY<T>", _tallied(f"flatten({native('list')})"))
+define_aggregate(
+    "$tallies(ARRAY<T>, INT64) -> ARRAY<T>",
+    _tallied(f"flatten({native('list')})"),
+    merge="$tallies",
+)
 define(
     "$weight(INT64|FLOAT64|NUMERIC) -> SAME",
     unless(

@@ -26,10 +26,10 @@ def digits(whole: int, scale: int) -> Type:
     return numeric(max(whole + scale, 1), scale)
 
 
-def finite(result: str, *inputs: str) -> str:
+def finite(result: str, *inputs: str, failure: str = fail("Floating point overflow")) -> str:
     """A FLOAT64 result, which may be infinite or NaN only if an input is."""
     overflow = " AND ".join(["NOT isfinite(_result)", *(f"isfinite({i})" for i in inputs)])
-    return let(unless(overflow, fail("Floating point overflow"), "_result"), _result=result)
+    return let(unless(overflow, failure, "_result"), _result=result)
 
 
 def _sum_type(call: Call) -> Type:

@@ -10,7 +10,16 @@ from keyaki.sql.functions.calls import define
 from keyaki.sql.functions.clocks import MICROS, MONTHS
 from keyaki.sql.functions.coercion import coerce, find_supertype
 from keyaki.sql.functions.comparisons import UNORDERED, refusing
-from keyaki.sql.functions.templates import constant, fail, let, placeholders, python, unless, word
+from keyaki.sql.functions.templates import (
+    concatenated,
+    constant,
+    fail,
+    let,
+    placeholders,
+    python,
+    unless,
+    word,
+)
 
 _MAX_GENERATED = 10_000_000
 _ZERO_STEP = fail("Sequence step cannot be 0")
@@ -132,10 +141,7 @@ define("ARRAY_FIRST(ARRAY<T>) -> T", _end("first", 1))
 define("ARRAY_LAST(ARRAY<T>) -> T", _end("last", -1))
 define("ARRAY_REVERSE(ARRAY<T>) -> ARRAY<T>", "list_reverse(#0)")
 define("ARRAY_SLICE(ARRAY<T>, INT64, INT64) -> ARRAY<T>", _slice())
-define(
-    "ARRAY_CONCAT(ARRAY<T>...) -> ARRAY<T>",
-    lambda call: f"({' || '.join(placeholders(call.args))})",
-)
+define("ARRAY_CONCAT(ARRAY<T>...) -> ARRAY<T>", concatenated)
 define("ARRAY_TO_STRING(ARRAY<STRING>, STRING, STRING?) -> STRING", _joined, also_bytes=True)
 define("RANGE_BUCKET(T, ARRAY<T>) -> INT64", _bucket, rewrite=refusing(*UNORDERED))
 

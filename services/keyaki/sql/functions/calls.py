@@ -112,6 +112,12 @@ def may_fail(call: Call) -> bool:
     return not call.safe and (overload.fails or raises(overload.form_of(call)))
 
 
+def has_failing_call(expr: Expr) -> bool:
+    calls = (node for node in expr.walk() if isinstance(node, Call))
+    # The forms of these two, which never fail themselves, ask this of their operands.
+    return any(may_fail(call) for call in calls if call.name not in ("$and", "$or"))
+
+
 def is_volatile(name: str) -> bool:
     return name.upper() in _VOLATILE
 

@@ -162,13 +162,15 @@ def _civil_of(text: str, leap_fraction: str = "") -> str:
     return f"CASE WHEN NOT starts_with({text}, '0000') THEN {civil} END"
 
 
-def timestamp_of(default_zone: Zone) -> str:
-    """The form that reads `#0` as a TIMESTAMP, in its own zone if it names one."""
+def timestamp_of(zone: Zone | None = None) -> str:
+    """The form that reads `#0` as a TIMESTAMP. It may name its own zone only if given no other."""
     found = f"regexp_extract(trim(#0), {quote_text(f'^{literals.INSTANT}$')}, ['d', 'c', 'z'])"
     civil = _civil_of("trim(_found.d || ' ' || _found.c)", leap_fraction="\\1")
-    instant = f"""CASE WHEN _found.z = '' THEN {default_zone.instant("_read")}
-        WHEN _found.z IN ('Z', 'z', 'UTC', 'utc', '+00', '+00:00') THEN {UTC.instant("_read")}
-        ELSE {Zone("(_found.z)").instant("_read")} END"""
+    if zone:
+        instant = f"CASE WHEN _found.z = '' THEN {zone.instant('_read')} END"
+    else:
+        instant = f"""CASE WHEN _found.z IN ('', 'Z', 'z', 'UTC', 'utc', '+00', '+00:00')
+            THEN {UTC.instant("_read")} ELSE {Zone("(_found.z)").instant("_read")} END"""
     attempt = in_range(Kind.TIMESTAMP, let(let(instant, _read=civil), _found=found))
     return _checked(attempt, "Invalid timestamp")
 
@@ -225,8 +227,10 @@ _CASTS = {
     (Kind.STRING, Kind.DATETIME): _reading(
         literals.CIVIL, in_range(Kind.DATETIME, _civil_of("#0")), "Invalid datetime string"
     ),
-    (Kind.STRING, Kind.TIMESTAMP): timestamp_of(UTC),
-    (Kind.STRING, Kind.INTERVAL): interval_from(python("parse_interval", "#0", "''")),
+    (Kind.STRING, Kind.TIMESTAMP): timestamp_of(),
+    (Kind.STRING, Kind.INTERVAL): _checked(
+        interval_from(python("parse_interval", "#0", "''")), "Invalid INTERVAL value"
+    ),
     (Kind.BYTES, Kind.STRING): unless(
         "try(decode(#0)) IS NULL AND #0 IS NOT NULL",
         fail("Invalid cast of bytes to UTF8 string"),

@@ -114,9 +114,11 @@ def civil_text(civil: str, pattern: str) -> str:
 
 
 def timestamp_text(instant: str, zone: Zone) -> str:
-    text = civil_text(zone.civil(instant), "%Y-%m-%d %H:%M:%S")
+    """An old offset loses its seconds, and the clock agrees, so the text names the same instant."""
+    pattern = "%Y-%m-%d %H:%M:%S"
     if zone.offset == 0:
-        return f"({text} || '+00')"
+        return f"({civil_text(zone.civil(instant), pattern)} || '+00')"
+    text = civil_text(f"{UTC.civil(instant)} + to_minutes(_minutes)", pattern)
     offset = "printf('%s%02d', CASE WHEN _minutes < 0 THEN '-' ELSE '+' END, abs(_minutes) // 60)"
     rest = "CASE WHEN _minutes % 60 = 0 THEN '' ELSE printf(':%02d', abs(_minutes) % 60) END"
     minutes = f"{zone.offset_at(instant)} // {MICROS['MINUTE']}"

@@ -1,19 +1,17 @@
-"""Logic, comparisons and conditionals.
+"""Comparisons, IN and LIKE.
 
 Where DuckDB agrees with GoogleSQL these are plain predicates, which reach Parquet scans and hash
 joins. It differs on NaN, which it holds equal to itself and above all else, and on NULL fields.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
 
 from keyaki.core.errors import QueryError
-from keyaki.core.types import BOOL, INT64, Kind, Type
+from keyaki.core.types import INT64, Kind, Type
 from keyaki.sql.expressions import Call, Expr, Literal
 from keyaki.sql.functions.calls import Rewrite, define, describe, resolve
 from keyaki.sql.functions.casts import field
-from keyaki.sql.functions.coercion import can_coerce, coerce, find_supertype
+from keyaki.sql.functions.coercion import find_supertype
 from keyaki.sql.functions.templates import constant, fail, placeholders, unless
 
 UNEQUATABLE = (Kind.ARRAY, Kind.JSON)
@@ -55,7 +53,8 @@ def equality(left: str, right: str, type_: Type, *, nan: bool = True) -> str:
     return f"({left} = {right})"
 
 
-def _equal(call: Call, position: int = 1) -> str:
+def equals_first(call: Call, position: int = 1) -> str:
+    """The form of `=` between a call's first argument and another."""
     nan = may_be_nan(call.args[0]) and may_be_nan(call.args[position])
     return equality("#0", f"#{position}", call.args[0].type, nan=nan)
 
@@ -89,8 +88,13 @@ def _between(call: Call) -> str:
 def _in(call: Call) -> str:
     value, *items = call.args
     if value.type.kind is Kind.STRUCT or (may_be_nan(value) and any(map(may_be_nan, items))):
-        return f"({' OR '.join(_equal(call, i) for i in range(1, len(call.args)))})"
-    return f"(#0 IN ({', '.join(placeholders(call.args, 1))}))"
+        return f"({' OR '.join(equals_first(call, i) for i in range(1, len(call.args)))})"
+    # Without their casts, DuckDB parses a long list of integers three times as fast.
+    listed = (
+        str(literal.value) if item.type == INT64 and (literal := constant(item)) else text
+        for item, text in zip(items, placeholders(call.args, 1), strict=True)
+    )
+    return f"(#0 IN ({', '.join(listed)}))"
 
 
 def _in_array(call: Call) -> str:
@@ -153,43 +157,6 @@ def _like_listed(connective: str) -> Rewrite:
     return rewrite
 
 
-def _unified(exprs: Sequence[Expr], what: str) -> list[Expr]:
-    common = find_supertype(exprs)
-    if common is None:
-        names = ", ".join(dict.fromkeys(str(expr.type) for expr in exprs))
-        raise QueryError(f"No matching signature for operator CASE: its {what} have types {names}")
-    return [coerce(expr, common) for expr in exprs]
-
-
-def _branches(tests: Sequence[Expr], args: Sequence[Expr]) -> tuple[Expr, ...]:
-    *results, otherwise = _unified([*args[1::2], args[-1]], "results")
-    return (*(arg for pair in zip(tests, results, strict=True) for arg in pair), otherwise)
-
-
-def _case(call: Call) -> Call:
-    for condition in call.args[:-1:2]:
-        if not can_coerce(condition, BOOL):
-            raise QueryError(f"A WHEN condition must be BOOL, but has type {condition.type}")
-    args = _branches([coerce(condition, BOOL) for condition in call.args[:-1:2]], call.args)
-    return replace(call, type=args[-1].type, args=args)
-
-
-def _case_value(call: Call) -> Expr:
-    value, *rest = call.args
-    value, *candidates = _unified([value, *rest[:-1:2]], "operand and WHEN values")
-    args = _branches(candidates, rest)
-    return refusing(*UNEQUATABLE)(replace(call, type=args[-1].type, args=(value, *args)))
-
-
-def _case_form(call: Call) -> str:
-    by_value, last = call.name == "$case_value", len(call.args) - 1
-    branches = (
-        f"WHEN {_equal(call, i) if by_value else f'#{i}'} THEN #{i + 1}"
-        for i in range(by_value, last, 2)
-    )
-    return f"(CASE {' '.join(branches)} ELSE #{last} END)"
-
-
 def _extreme(call: Call) -> str:
     args = placeholders(call.args)
     nan = " WHEN isnan(greatest(#*)) THEN greatest(#*)" if any(map(may_be_nan, call.args)) else ""
@@ -199,15 +166,8 @@ def _extreme(call: Call) -> str:
 
 _equatable, _ordered = refusing(*UNEQUATABLE), refusing(*UNORDERED)
 
-define("$and(BOOL...) -> BOOL", lambda call: f"({' AND '.join(placeholders(call.args))})")
-define("$or(BOOL...) -> BOOL", lambda call: f"({' OR '.join(placeholders(call.args))})")
-define("$not(BOOL) -> BOOL", "(NOT #0)")
-define("$is_null(ANY) -> BOOL", "(#0 IS NULL)")
-define("$is_true(BOOL) -> BOOL", "(#0 IS NOT DISTINCT FROM TRUE)")
-define("$is_false(BOOL) -> BOOL", "(#0 IS NOT DISTINCT FROM FALSE)")
-
-define("$eq(T, T) -> BOOL", _equal, rewrite=_field_by_field)
-define("$ne(T, T) -> BOOL", lambda call: f"(NOT {_equal(call)})", rewrite=_equatable)
+define("$eq(T, T) -> BOOL", equals_first, rewrite=_field_by_field)
+define("$ne(T, T) -> BOOL", lambda call: f"(NOT {equals_first(call)})", rewrite=_equatable)
 define("$lt(T, T) -> BOOL", lambda call: _below(call, 0, "<", 1), rewrite=_ordered)
 define("$le(T, T) -> BOOL", lambda call: _below(call, 0, "<=", 1), rewrite=_ordered)
 define("$gt(T, T) -> BOOL", lambda call: _below(call, 1, "<", 0), rewrite=_ordered)
@@ -231,16 +191,4 @@ define(
     rewrite=_like_listed("$and"),
     also_bytes=True,
 )
-
-define("$case(ANY...) -> ANY", _case_form, rewrite=_case, lazy=True)
-define("$case_value(ANY...) -> ANY", _case_form, rewrite=_case_value, lazy=True)
-define("IF(BOOL, T, T) -> T", rewrite=lambda call: replace(call, name="$case"), lazy=True)
-define("COALESCE(T...) -> T", "coalesce(#*)", lazy=True)
-define("IFNULL(T, T) -> T", rewrite=lambda call: replace(call, name="COALESCE"), lazy=True)
-define(
-    "NULLIF(T, T) -> T",
-    lambda call: f"(CASE WHEN {_equal(call)} THEN NULL ELSE #0 END)",
-    rewrite=_equatable,
-)
 define("GREATEST|LEAST(T...) -> T", _extreme, rewrite=_ordered)
-define("ERROR(STRING) -> INT64", "CAST(#[coalesce(#0, 'ERROR() was called with NULL')#] AS #type)")

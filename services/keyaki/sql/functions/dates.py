@@ -223,7 +223,10 @@ define(
 define("DATETIME(TIMESTAMP, STRING) -> DATETIME", _in_zone, fails=True)
 define("TIMESTAMP(STRING|DATE|DATETIME|TIMESTAMP) -> TIMESTAMP", rewrite=_converted)
 define("TIMESTAMP(DATE|DATETIME, STRING) -> TIMESTAMP", _from_zone)
-define("TIMESTAMP(STRING, STRING) -> TIMESTAMP", lambda call: timestamp_of(Zone.of(call, 1)))
+define(
+    "TIMESTAMP(STRING, STRING) -> TIMESTAMP",
+    lambda call: f"CASE WHEN #1 IS NOT NULL THEN {timestamp_of(Zone.of(call, 1))} END",
+)
 define("STRING(TIMESTAMP, STRING?) -> STRING", lambda call: timestamp_text("#0", Zone.of(call, 1)))
 define("STRING(DATE|DATETIME|TIME) -> STRING", rewrite=_converted)
 

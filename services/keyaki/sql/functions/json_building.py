@@ -12,7 +12,7 @@ from keyaki.sql.functions.calls import define, resolve
 from keyaki.sql.functions.casts import cast_form, field
 from keyaki.sql.functions.clocks import UTC, civil_text, interval_fields
 from keyaki.sql.functions.coercion import can_coerce, coerce
-from keyaki.sql.functions.templates import constant, placeholders, python
+from keyaki.sql.functions.templates import constant, fail, let, placeholders, python, unless
 
 _FITS_FLOAT = "BETWEEN -9007199254740992 AND 9007199254740992"
 
@@ -68,7 +68,11 @@ def _number(value: str, type_: Type, style: _Style) -> str:
         return f"""CASE WHEN isfinite({value}) THEN {text} WHEN isnan({value}) THEN '"NaN"'
             WHEN {value} > 0 THEN '"Infinity"' WHEN {value} < 0 THEN '"-Infinity"' END"""
     if type_.kind is Kind.NUMERIC and style is not _Style.TEXT:
-        return python("json_number", text, str(style is _Style.QUOTING_VALUE))
+        number = python("json_number", text, str(style is _Style.QUOTING_VALUE))
+        lossy = fail("{} cannot be stored in JSON without loss of precision", value)
+        return let(
+            unless(f"_number IS NULL AND {value} IS NOT NULL", lossy, "_number"), _number=number
+        )
     if style is _Style.VALUE:
         return text
     return (

@@ -1,19 +1,25 @@
 """Reading JSON, from the JSON type or from a STRING.
 
-DuckDB follows a literal path. It respells some numbers and escapes (1.50 as 1.5), which GoogleSQL
-leaves as they are, so a document that has such a spelling goes to Python.
+DuckDB follows a literal path through valid text. It respells some numbers and escapes (1.50 as
+1.5), which GoogleSQL leaves as they are, so a document that has such a spelling goes to Python.
 """
 
+import re
+
 from keyaki.core.errors import QueryError
-from keyaki.core.json_text import Path, parse_path
-from keyaki.core.types import JSON, STRING, quote_text
+from keyaki.core.json_text import parse_path
+from keyaki.core.types import INT64, JSON, STRING, quote_text
 from keyaki.sql.expressions import Call, Expr, Literal
 from keyaki.sql.functions.calls import define, resolve
 from keyaki.sql.functions.templates import constant, fail, let, python, unless
 
 _RESPELLED = r"regexp_matches(#0, '\.\d+0\b|\d[eE]|[\d.]{17}|\.0000|-0\b|\\u')"
+# DuckDB also takes these two for numbers.
+_VALID = "json_valid(#0) AND NOT contains(#0, 'NaN') AND NOT contains(#0, 'Infinity')"
 _TEXT = "json_extract_string({}, '$')".format
 _NUMBER = "regexp_matches(#0, '^[-0-9]')"
+# Subscripts that mean the same in a path, where digits are both a key and a position.
+_PLAIN_STEP = {STRING: r'(?!\d+$)[^"\\]*', INT64: r"\d+"}
 _ELEMENTS = "CAST(json_extract(_found, '$[*]') AS VARCHAR[])"
 
 # Each function and its legacy name, by what it returns.
@@ -34,16 +40,27 @@ def _is_legacy(call: Call) -> bool:
 
 
 def _native_path(call: Call) -> str | None:
+    """The path as DuckDB spells it, if it is a literal that DuckDB follows as GoogleSQL does."""
     literal = constant(call.args[1])
+    if literal is None:
+        return None
     try:
-        path = parse_path(literal.value, legacy=_is_legacy(call)) if literal else Path((), lax=True)
+        steps = parse_path(literal.value, legacy=_is_legacy(call)).strict_steps()
     except ValueError:
         return None
-    keys = [step for step in path.steps if isinstance(step, str)]
-    if path.lax or any(not key or set(key) & set('"\\*\0') for key in keys):
+    keys = [step for step in steps if isinstance(step, str)]
+    if any(not key or key.isdigit() or set(key) & set('"\\*\0') for key in keys):
         return None
-    steps = (f'."{s}"' if isinstance(s, str) else f"[{min(s, 2**31)}]" for s in path.steps)
-    return quote_text("$" + "".join(steps))
+    spelled = (f'."{s}"' if isinstance(s, str) else f"[{min(s, 2**31)}]" for s in steps)
+    return quote_text("$" + "".join(spelled))
+
+
+def _in_python(call: Call) -> str:
+    shape = _SHAPES[call.name]
+    if call.name == "JSON_QUERY" and call.type == JSON:
+        return python("json_query")
+    function = "json_extract_array" if shape.endswith("array") else "json_extract"
+    return python(function, "#0", "#1", str(_is_legacy(call)), str("value" in shape))
 
 
 def _scalar(text: str) -> str:
@@ -51,22 +68,23 @@ def _scalar(text: str) -> str:
 
 
 def _extract(call: Call) -> str:
-    shape, typed = _SHAPES[call.name], call.args[0].type == JSON
-    common = "#0", "#1", str(_is_legacy(call)), str("value" in shape)
-    if shape.endswith("array"):
-        slow = python("json_extract_array", *common)
-    else:
-        slow = python("json_extract", *common, str(typed))
     path = _native_path(call)
-    if path is None:
-        return slow
+    form = _in_python(call) if path is None else _in_duckdb(call, path)
+    # From a STRING, JSON's null is SQL's.
+    return (
+        f"nullif({form}, 'null')" if (_SHAPES[call.name], call.type) == ("query", STRING) else form
+    )
+
+
+def _in_duckdb(call: Call, path: str) -> str:
+    shape, slow = _SHAPES[call.name], _in_python(call)
     nested = "len(list_filter(_items, lambda _item: _item[1] IN ('{', '['))) > 0"
     scalars = (
         f"CASE WHEN NOT {nested} THEN list_transform(_items, lambda _item: {_TEXT('_item')}) END"
     )
     elements = f"list_transform({_ELEMENTS}, lambda _item: coalesce(_item, 'null'))"
     fast = {
-        "query": "_found" if typed else "nullif(_found, 'null')",
+        "query": "_found",
         "value": _scalar("_found"),
         "query_array": f"CASE WHEN _found[1] = '[' THEN {elements} END",
         "value_array": f"CASE WHEN _found[1] = '[' THEN {let(scalars, _items=elements)} END",
@@ -75,8 +93,8 @@ def _extract(call: Call) -> str:
     if shape != "value":
         suspect = r"regexp_matches(_found, '\d[.e]|\\u')"
     found = f"CAST(json_extract(#0, {path}) AS VARCHAR)"
-    found = found if typed else f"CASE WHEN json_valid(#0) THEN {found} END"
-    return let(f"CASE WHEN {suspect} AND {_RESPELLED} THEN {slow} ELSE {fast} END", _found=found)
+    form = let(f"CASE WHEN {suspect} AND {_RESPELLED} THEN {slow} ELSE {fast} END", _found=found)
+    return form if call.args[0].type == JSON else f"CASE WHEN {_VALID} THEN {form} ELSE {slow} END"
 
 
 def _checked_path(call: Call) -> Call:
@@ -84,16 +102,16 @@ def _checked_path(call: Call) -> Call:
     if literal and not call.safe:
         try:
             path = parse_path(literal.value, legacy=_is_legacy(call))
+            if call.name != "JSON_QUERY" or call.type != JSON:
+                path.strict_steps()
         except ValueError as error:
             raise QueryError(str(error)) from None
-        if path.lax and (call.name != "JSON_QUERY" or call.type != JSON):
-            raise QueryError("A lax JSONPath can be used only in JSON_QUERY, on the JSON type")
     return call
 
 
 def _subscript(call: Call) -> Expr:
     document, step = call.args[0], constant(call.args[1])
-    if step is None or (step.value < 0 if step.type != STRING else set(step.value) & set('"\\')):
+    if step is None or not re.fullmatch(_PLAIN_STEP[step.type], str(step.value)):
         return call
     path = f'$."{step.value}"' if step.type == STRING else f"$[{step.value}]"
     return resolve("JSON_QUERY", [document, Literal(STRING, path)])

@@ -3,12 +3,11 @@
 from dataclasses import replace
 
 from keyaki.core.errors import QueryError
-from keyaki.core.types import FLOAT64, INT64, STRING, Type
-from keyaki.sql.expressions import Call, Expr
-from keyaki.sql.functions.arithmetic import digits, whole_digits
-from keyaki.sql.functions.calls import define, resolve, typed
-from keyaki.sql.functions.casts import field
-from keyaki.sql.functions.templates import NAN, constant, fail, let, python, unless
+from keyaki.core.types import Type
+from keyaki.sql.expressions import Call
+from keyaki.sql.functions.arithmetic import digits, finite, whole_digits
+from keyaki.sql.functions.calls import define, typed
+from keyaki.sql.functions.templates import NAN, constant, fail, let, python
 
 _ROUNDING_MODES = ("ROUND_HALF_AWAY_FROM_ZERO", "ROUND_HALF_EVEN")
 
@@ -17,8 +16,11 @@ def _real(name: str, form: str, *args: str) -> str:
     shown = fail(
         f"Floating point error in function: {name}({', '.join('{}' for _ in args)})", *args
     )
-    problem = " AND ".join(["NOT isfinite(_result)", *(f"isfinite({arg})" for arg in args)])
-    return let(unless(problem, shown, "_result"), _result=form)
+    return finite(form, *args, failure=shown)
+
+
+def _define_real(name: str, form: str) -> None:
+    define(f"{name}(FLOAT64) -> FLOAT64", _real(name, form, "#0"))
 
 
 def _float_places(function: str) -> str:
@@ -55,7 +57,8 @@ def _round_numeric(call: Call) -> str:
     places = _places(call)
     if places is None:
         mode = "#2" if len(call.args) > 2 else f"'{_ROUNDING_MODES[0]}'"
-        return python("numeric_round", "#0", "#1", "'ROUND_DOWN'" if call.name == "TRUNC" else mode)
+        rounded = python("numeric_round", "#0", "#1", mode)
+        return python("numeric_trunc") if call.name == "TRUNC" else rounded
     scale = call.args[0].type.scale
     if places >= scale:
         return "#0"
@@ -63,7 +66,7 @@ def _round_numeric(call: Call) -> str:
         return f"(#0 - #0 % {10**-places:.{places}f})"
     if call.name == "ROUND":
         return f"CAST(#0 AS {digits(whole_digits(call.args[0].type) + 1, places).duckdb()})"
-    return f"{call.name.lower()}(#0)"
+    return f"CAST({call.name.lower()}(#0) AS #type)"
 
 
 def _with_mode(call: Call) -> Call:
@@ -73,32 +76,6 @@ def _with_mode(call: Call) -> Call:
             f"Invalid rounding mode {mode.value!r}: use {' or '.join(_ROUNDING_MODES)}"
         )
     return replace(call, type=_rounded_type(call))
-
-
-def _distance(form: str) -> str:
-    lengths = fail("Array length mismatch: {} and {}", "len(#0)", "len(#1)")
-    nulls = "list_count(#0) < len(#0) OR list_count(#1) < len(#1)"
-    checked = unless(nulls, fail("Cannot compute a distance with a NULL array element"), form)
-    return f"CASE WHEN len(#0) != len(#1) THEN {lengths} WHEN len(#0) = len(#1) THEN {checked} END"
-
-
-def _sparse_distance(call: Call) -> Expr:
-    """Vectors of (dimension, magnitude) pairs, spread over the dimensions that either has."""
-    for arg in call.args:
-        members = arg.type.element.members
-        if [m.type for m in members] not in ([INT64, FLOAT64], [STRING, FLOAT64]):
-            raise QueryError(f"No matching signature for function {call.name} for type {arg.type}")
-    left, right = call.args
-    dense = [resolve("$dense", pair, safe=call.safe) for pair in ([left, right], [right, left])]
-    return resolve(call.name, dense, safe=call.safe)
-
-
-def _dense(call: Call) -> str:
-    dimension, magnitude = (field("_item", key) for key in call.args[0].type.element.keys)
-    own, other = (
-        f"list_transform(#{i}, lambda _item: CAST({dimension} AS VARCHAR))" for i in (0, 1)
-    )
-    return python("dense_vector", own, f"list_transform(#0, lambda _item: {magnitude})", other)
 
 
 _same_digits = typed(lambda call: call.args[0].type)
@@ -122,26 +99,17 @@ for _name in ("ROUND", "TRUNC"):
     )
 define("ROUND(NUMERIC, INT64, STRING) -> NUMERIC", _round_numeric, rewrite=_with_mode, fails=True)
 
-# DuckDB raises errors of its own outside some domains, so those arguments never reach it.
-for _name, _form in {
-    **{
-        name: f"{name.lower()}(#0)"
-        for name in ["SQRT", "CBRT", "EXP", "LN", "LOG10", "SIN", "COS", "TAN", "ATAN"]
-    },
-    **{name: f"{name.lower()}(#0)" for name in ["SINH", "COSH", "TANH", "ASINH", "ACOSH"]},
-    **{
-        name: f"CASE WHEN abs(#0) > 1 THEN {NAN} ELSE {name.lower()}(#0) END"
-        for name in ("ASIN", "ACOS", "ATANH")
-    },
-    "CSC": "1 / sin(#0)",
-    "SEC": "1 / cos(#0)",
-    "COT": "1 / tan(#0)",
-    "CSCH": "1 / sinh(#0)",
-    "SECH": "1 / cosh(#0)",
-    "COTH": "1 / tanh(#0)",
-    "LOG": "ln(#0)",
-}.items():
-    define(f"{_name}(FLOAT64) -> FLOAT64", _real(_name, _form, "#0"))
+for _name in (
+    *("SQRT", "CBRT", "EXP", "LN", "LOG10", "SIN", "COS", "TAN", "ATAN"),
+    *("SINH", "COSH", "TANH", "ASINH", "ACOSH"),
+):
+    _define_real(_name, f"{_name.lower()}(#0)")
+for _name in ("ASIN", "ACOS", "ATANH"):  # Outside their domain DuckDB raises an error of its own.
+    _define_real(_name, f"CASE WHEN abs(#0) > 1 THEN {NAN} ELSE {_name.lower()}(#0) END")
+for _name, _reciprocal in [("CSC", "sin"), ("SEC", "cos"), ("COT", "tan")]:
+    _define_real(_name, f"1 / {_reciprocal}(#0)")
+    _define_real(f"{_name}H", f"1 / {_reciprocal}h(#0)")
+_define_real("LOG", "ln(#0)")
 for _name in ("SQRT", "CBRT", "EXP", "LN", "LOG", "LOG10"):
     _function = "LN" if _name == "LOG" else _name
     define(f"{_name}(NUMERIC) -> NUMERIC", python("numeric_function", f"'{_function}'", "#0"))
@@ -159,21 +127,3 @@ define(
 )
 define("LOG(NUMERIC, NUMERIC) -> NUMERIC", python("numeric_log"))
 define("PARSE_NUMERIC(STRING) -> NUMERIC", python("parse_numeric"))
-
-_VECTORS = "(ARRAY<FLOAT64>, ARRAY<FLOAT64>) -> FLOAT64"
-define(f"EUCLIDEAN_DISTANCE{_VECTORS}", _distance("list_distance(#0, #1)"))
-define(
-    f"COSINE_DISTANCE{_VECTORS}",
-    _distance(
-        unless(
-            "list_inner_product(#0, #0) = 0 OR list_inner_product(#1, #1) = 0",
-            fail("Cannot compute cosine distance against zero vector"),
-            "1 - list_inner_product(#0, #1) / "
-            "(sqrt(list_inner_product(#0, #0)) * sqrt(list_inner_product(#1, #1)))",
-        )
-    ),
-)
-define(
-    "EUCLIDEAN_DISTANCE|COSINE_DISTANCE(ARRAY<T>, ARRAY<T>) -> FLOAT64", rewrite=_sparse_distance
-)
-define("$dense(ARRAY<T>, ARRAY<T>) -> ARRAY<FLOAT64>", _dense)

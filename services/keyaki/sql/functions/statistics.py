@@ -8,9 +8,10 @@ from keyaki.core.types import FLOAT64, INT64, Kind
 from keyaki.sql.expressions import AggregateCall, Call, Expr, GetField, Keyword
 from keyaki.sql.functions.aggregates import is_present, only_where
 from keyaki.sql.functions.aggregation import define_aggregate, native, part
-from keyaki.sql.functions.arithmetic import whole_digits
+from keyaki.sql.functions.arithmetic import finite, whole_digits
 from keyaki.sql.functions.calls import define, resolve
 from keyaki.sql.functions.coercion import coerce
+from keyaki.sql.functions.comparisons import may_be_nan
 from keyaki.sql.functions.templates import NAN, fail, let, placeholders, unless, word
 
 # The state of DuckDB's covar_pop.
@@ -18,6 +19,7 @@ _MOMENTS = types.struct(
     [("count", INT64), *((n, FLOAT64) for n in ("meanx", "meany", "co_moment"))]
 )
 _FLOAT_DIGITS = 15
+_SHRINKAGE = 2.0**560
 _NEAREST = "CAST(CAST(trunc(#0) AS DOUBLE) AS HUGEINT)"
 
 
@@ -44,25 +46,39 @@ def _statistic(call: AggregateCall) -> Expr:
     pairs = [(x, y), (x, x), (y, y)] if call.name == "CORR" else [(x, y)]
     finite = resolve("$and", [resolve("$is_finite", [arg]) for arg in call.args])
     all_finite = part(replace(call, distinct=False), "LOGICAL_AND", finite)
-    moments = (_co_moment(call, *pair) for pair in pairs)
+    moments = [_co_moment(call, *pair) for pair in pairs]
+    if len(call.args) == 1 and may_be_nan(x) and not call.distinct:
+        shrunk = resolve("$shrunk", [x])
+        moments.append(_co_moment(call, shrunk, shrunk))
     return resolve(
         "$statistic", [Keyword.of(call.name), part(call, "COUNT", x), all_finite, *moments]
     )
 
 
 def _statistic_form(call: Call) -> str:
+    """`#1` is the count, `#2` whether all values are finite, and the rest are co-moments."""
     name = word(call.args[0])
     freedom = "#1" if name.endswith("_POP") else "(#1 - 1)"
+    failure = fail(f"Floating point overflow in {name}")
     if name == "CORR":
         value = "#3 / (sqrt(#4) * sqrt(#5))"
         value = let("CASE WHEN abs(_r) BETWEEN 1 AND 2 THEN sign(_r) ELSE _r END", _r=value)
+        value = unless("NOT (isfinite(#3) AND isfinite(#4) AND isfinite(#5))", failure, value)
     elif name.startswith("COVAR"):
-        value = f"#3 / {freedom}"
+        value = unless("NOT isfinite(#3)", failure, f"#3 / {freedom}")
     else:
-        value = f"{'sqrt' if name.startswith('STDDEV') else ''}(greatest(#3, 0) / {freedom})"
-    overflow = " OR ".join(f"NOT isfinite({moment})" for moment in placeholders(call.args, 3))
-    checked = unless(overflow, fail(f"Floating point overflow in {name}"), value)
-    return f"(CASE WHEN {freedom} <= 0 THEN NULL WHEN #2 THEN {checked} ELSE {NAN} END)"
+        value = finite(_spread(call, freedom), failure=failure)
+    return f"(CASE WHEN {freedom} <= 0 THEN NULL WHEN #2 THEN {value} ELSE {NAN} END)"
+
+
+def _spread(call: Call, freedom: str) -> str:
+    """A variance or its root. If the squares overflow, those of the shrunken values serve."""
+    is_root = word(call.args[0]).startswith("STDDEV")
+    spread = f"{'sqrt' * is_root}(greatest({{}}, 0) / {freedom})".format
+    if len(call.args) == 4:
+        return spread("#3")
+    regrown = spread("#4") + f" * {_SHRINKAGE}" * (1 if is_root else 2)
+    return f"if(isfinite(#3), {spread('#3')}, {regrown})"
 
 
 define_aggregate(
@@ -87,10 +103,12 @@ _STATE = "CAST(#0 AS STRUCT(count UBIGINT, meanx DOUBLE, meany DOUBLE, co_moment
 _COMBINED = native(
     "combine_aggr", f"to_aggregate_state({_STATE}, 'covar_pop', ['DOUBLE', 'DOUBLE'])"
 )
-define_aggregate("$merged_moments(T) -> T", f"CAST({_COMBINED} AS #type)")
+define_aggregate("$merged_moments(T) -> T", f"CAST({_COMBINED} AS #type)", merge="$merged_moments")
 
 define("$statistic(PART, INT64, BOOL, FLOAT64...) -> FLOAT64", _statistic_form)
 define("$plain_sum(FLOAT64...) -> FLOAT64", lambda call: f"({' + '.join(placeholders(call.args))})")
+# Smaller values count for nothing when squares overflow, and shrunken they would be slow denormals.
+define("$shrunk(FLOAT64) -> FLOAT64", f"if(abs(#0) > 1e100, #0 / {_SHRINKAGE}, 0 * #0)")
 define("$is_finite(FLOAT64) -> BOOL", "isfinite(#0)")
 for _name, _large, _small in [
     ("$leading_digits", _NEAREST, "#0"),

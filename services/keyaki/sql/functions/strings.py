@@ -7,7 +7,15 @@ from keyaki.core.types import BYTES, STRING, Kind, Type, quote_text
 from keyaki.sql.expressions import Call, Expr, Literal
 from keyaki.sql.functions.calls import Form, alias, define, describe, resolve
 from keyaki.sql.functions.casts import can_cast, cast, cast_form, field
-from keyaki.sql.functions.templates import constant, fail, placeholders, python, unless, word
+from keyaki.sql.functions.templates import (
+    concatenated,
+    constant,
+    fail,
+    placeholders,
+    python,
+    unless,
+    word,
+)
 
 _MAX_OUTPUT = 1 << 20
 # DuckDB refuses a position or a length that needs more than 32 bits.
@@ -103,9 +111,10 @@ def _normalize(call: Call) -> str:
     if mode not in ("NFC", "NFD", "NFKC", "NFKD"):
         raise QueryError(f"Invalid normalization mode: {mode}")
     fold = call.name != "NORMALIZE"
-    if mode == "NFC" and not fold:
-        return "nfc_normalize(#0)"
-    return _normalized("#0", mode, fold=fold)
+    form = _normalized("#0", mode, fold=fold)
+    if mode == "NFC" and not fold:  # DuckDB's own ends the text at a NUL.
+        return f"if(contains(#0, chr(0)), {form}, nfc_normalize(#0))"
+    return form
 
 
 def _normalized(text: str, mode: str, *, fold: bool) -> str:
@@ -115,7 +124,7 @@ def _normalized(text: str, mode: str, *, fold: bool) -> str:
 
 
 def _contains(value: str, type_: Type) -> str:
-    """Whether the text of a value, or of any part of it, holds `_sought`."""
+    """Whether the text of a value, or of any part of it, holds `#1`."""
     if type_.kind is Kind.STRUCT:
         members = zip(type_.keys, type_.members, strict=True)
         return f"({' OR '.join(_contains(field(value, k), m.type) for k, m in members) or 'FALSE'})"
@@ -137,11 +146,7 @@ def _contains_substring(call: Call) -> str:
     return _contains("#0", call.args[0].type)
 
 
-def _joined(call: Call) -> str:
-    return f"({' || '.join(placeholders(call.args))})"
-
-
-define("CONCAT(STRING|BYTES...) -> SAME", _joined)
+define("CONCAT(STRING|BYTES...) -> SAME", concatenated)
 define("CONCAT(ANY...) -> STRING", rewrite=_concat_as_text)
 define("$concat(STRING|BYTES, SAME) -> SAME", rewrite=alias("CONCAT"))
 define("$concat(ARRAY<T>, ARRAY<T>) -> ARRAY<T>", rewrite=alias("ARRAY_CONCAT"))

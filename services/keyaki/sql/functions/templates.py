@@ -63,6 +63,10 @@ def placeholders(args: Sequence[Expr], start: int = 0) -> list[str]:
     return [f"#{position}" for position in range(start, len(args))]
 
 
+def concatenated(call: Call) -> str:
+    return f"({' || '.join(placeholders(call.args))})"
+
+
 def constant(expr: Expr) -> Literal | None:
     """The argument, if it is a literal other than NULL, even one that was given its type."""
     if isinstance(expr, Call) and expr.name == "$cast" and expr.args[0].type == expr.type:
@@ -80,8 +84,8 @@ def expand(form: str, call: Call, render: Render, *, lazy: bool = False) -> str:
     texts = ["" if isinstance(arg, Keyword) else render(arg) for arg in call.args]
     safe = call.safe and not lazy
     if safe:
-        # Inside an array or a struct, a NULL would stand for one part and not for the whole.
-        instead = _ABORT if call.type.kind in (Kind.ARRAY, Kind.STRUCT) else "NULL"
+        # Inside a value that has parts, a NULL would stand for one of them and not for the whole.
+        instead = _ABORT if call.type.kind in (Kind.ARRAY, Kind.STRUCT, Kind.JSON) else "NULL"
         form = f"try({_FAILURE.sub(lambda found: instead if found[1] else found[0], form)})"
     variables = {}
     for position in _computed_first(form, call, texts, safe=safe, lazy=lazy):

@@ -1,32 +1,22 @@
-"""Sort order, window frames, and the numbering and navigation functions."""
+"""The text of sort orders and of windows with their frames."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
 
-from keyaki.core.errors import QueryError
-from keyaki.core.types import FLOAT64, INT64, Type
+from keyaki.core.types import FLOAT64, INT64, Kind, Type
 from keyaki.sql.expressions import (
-    AggregateCall,
-    Column,
     Edge,
-    Expr,
     Frame,
     FrameBound,
     Literal,
     SortKey,
     WindowCall,
 )
-from keyaki.sql.functions.aggregates import require_constant
-from keyaki.sql.functions.aggregation import aggregate_sql, define_aggregate, part
-from keyaki.sql.functions.calls import define, resolve
-from keyaki.sql.functions.casts import cast
-from keyaki.sql.functions.comparisons import UNORDERED
-from keyaki.sql.functions.templates import Render, fail, literal_sql, python
-from keyaki.sql.relations import Window
+from keyaki.sql.functions.aggregation import aggregate_sql
+from keyaki.sql.functions.templates import Render, literal_sql
 
 # More rows than any partition has, and few enough to add to a row's number.
-_ALL_ROWS = 2**60
+ALL_ROWS = 2**60
+_WIDE_OFFSET = 10**28
 
 
 def order_sql(keys: Sequence[SortKey], render: Render) -> str:
@@ -49,15 +39,35 @@ def window_sql(call: WindowCall, render: Render) -> str:
     if call.partition_by:
         clauses.append(f"PARTITION BY {', '.join(map(render, call.partition_by))}")
     if frame and not frame.rows and (frame.start.offset or frame.end.offset):
-        (key,) = call.order_by
-        clauses.append(f"ORDER BY {_ordered(key, _with_room(render(key.expr), key.expr.type))}")
-    elif call.order_by:
-        clauses.append(f"ORDER BY {order_sql(call.order_by, render)}")
-    if frame:
-        measure = None if frame.rows or not call.order_by else call.order_by[0].expr.type
-        start, end = _bound(frame.start, measure), _bound(frame.end, measure)
-        clauses.append(f"{'ROWS' if frame.rows else 'RANGE'} BETWEEN {start} AND {end}")
+        clauses.append(_range_frame(frame, call.order_by[0], render))
+    else:
+        if call.order_by:
+            clauses.append(f"ORDER BY {order_sql(call.order_by, render)}")
+        if frame:
+            start, end = (_bound(bound, _row_count) for bound in (frame.start, frame.end))
+            clauses.append(f"{'ROWS' if frame.rows else 'RANGE'} BETWEEN {start} AND {end}")
     return aggregate_sql(call.function, render, f" OVER ({' '.join(clauses)})")
+
+
+def _range_frame(frame: Frame, key: SortKey, render: Render) -> str:
+    """The order and the bounds of a frame whose offsets are distances between keys."""
+    type_ = key.expr.type
+    position = _with_room(render(key.expr), type_)
+
+    def distance(offset: Literal, edge: Edge) -> str:
+        text = _with_room(literal_sql(offset), type_)
+        if type_.kind is not Kind.NUMERIC or offset.value < _WIDE_OFFSET:
+            return text
+        # Just past the last NUMERIC is as good as any farther, and still fits in 128 bits.
+        sign = "-" if (edge is Edge.PRECEDING) != key.descending else ""
+        return f"least({text}, {10**38} - greatest({sign}{position}, 0))"
+
+    start, end = (_bound(bound, distance) for bound in (frame.start, frame.end))
+    return f"ORDER BY {_ordered(key, position)} RANGE BETWEEN {start} AND {end}"
+
+
+def _row_count(offset: Literal, _: Edge) -> str:
+    return str(min(offset.value, ALL_ROWS))
 
 
 def _with_room(value: str, type_: Type) -> str:
@@ -70,131 +80,7 @@ def _with_room(value: str, type_: Type) -> str:
     return f"(CAST(trunc({value}) AS HUGEINT) * 1000000000 + {billionths})"
 
 
-def _bound(bound: FrameBound, measure: Type | None) -> str:
+def _bound(bound: FrameBound, distance: Callable[[Literal, Edge], str]) -> str:
     if bound.edge is Edge.CURRENT_ROW:
         return bound.edge
-    if bound.offset is None:
-        return f"UNBOUNDED {bound.edge}"
-    if measure is None:
-        return f"{min(bound.offset.value, _ALL_ROWS)} {bound.edge}"
-    return f"{_with_room(literal_sql(bound.offset), measure)} {bound.edge}"
-
-
-def _takes_constant(position: int) -> Callable[[AggregateCall], Type]:
-    def check(call: AggregateCall) -> Type:
-        require_constant(call, position)
-        return call.type
-
-    return check
-
-
-def _at_least(least: int, count: str, what: str) -> str:
-    failure = fail(f"The {what} must be at least {least}, and not NULL")
-    return f"CASE WHEN {count} >= {least} THEN least({count}, {_ALL_ROWS}) ELSE {failure} END"
-
-
-def _neighbor(call: AggregateCall) -> str:
-    offset, default = _at_least(0, "#1", f"offset of {call.name}"), ", #2" * (len(call.args) > 2)
-    return f"{call.name.lower()}(#0, {offset}{default})#over"
-
-
-def _checked_percentile(call: AggregateCall) -> Type:
-    if len(call.args) > 2:
-        raise QueryError(f"{call.name} takes a value and a percentile")
-    if call.args[0].type.kind in UNORDERED:
-        raise QueryError(f"{call.name} is not defined for arguments of type {call.args[0].type}")
-    return _takes_constant(1)(call)
-
-
-def _rank(call: AggregateCall, rows: Expr) -> Expr:
-    return resolve("$mul", [resolve("$percentile", [call.args[1]]), rows])
-
-
-def with_row_counts(window: Window) -> Window:
-    """Gives each percentile its partition's size, from a window below, and its rows in order.
-
-    It can then pick rows by position. DuckDB's quantiles interpolate NUMERIC in floating point,
-    skip NULL and put NaN last.
-    """
-    counts: dict[WindowCall, Column] = {}
-    calls = []
-    for column, call in window.calls:
-        function = call.function
-        if function.name.startswith("PERCENTILE_"):
-            value, with_nulls = function.args[0], function.ignore_nulls is False
-            rows = AggregateCall(INT64, "COUNT", () if with_nulls else (value,))
-            count = counts.setdefault(
-                WindowCall(INT64, rows, call.partition_by), Column.new("rows", INT64)
-            )
-            call = replace(
-                call,
-                function=replace(function, args=(*function.args, count)),
-                order_by=(SortKey(value, nulls_first=with_nulls),),
-                frame=Frame(True, FrameBound(Edge.PRECEDING), FrameBound(Edge.FOLLOWING)),
-            )
-        calls.append((column, call))
-    below = tuple((column, call) for call, column in counts.items())
-    return Window(Window(window.input, below), tuple(calls)) if below else window
-
-
-def _at(call: AggregateCall, rounding: str, rank: Expr, first: int = 0) -> Expr:
-    """The value at a rank, rounded. `first` is the rank of the partition's first row."""
-    position = resolve("$add", [cast(resolve(rounding, [rank]), INT64), Literal(INT64, 1 - first)])
-    return part(call, "$nth", call.args[0], position)
-
-
-def _discrete(call: AggregateCall) -> Expr:
-    return _at(call, "CEIL", _rank(call, call.args[2]), first=1)
-
-
-def _continuous(call: AggregateCall) -> Expr:
-    rank = _rank(call, resolve("$sub", [call.args[2], Literal(INT64, 1)]))
-    weight = resolve("$sub", [rank, resolve("FLOOR", [rank])])
-    return resolve("$interpolate", [_at(call, "FLOOR", rank), _at(call, "CEIL", rank), weight])
-
-
-def _interpolated(between: str) -> str:
-    """NULL sorts first, and between it and a number lies that number."""
-    return f"CAST(CASE WHEN #0 IS NULL OR #0 = #1 THEN #1 ELSE {between} END AS #type)"
-
-
-_define = partial(define_aggregate, window_only=True, modifiers="")
-_define("ROW_NUMBER|RANK|DENSE_RANK() -> INT64", lambda call: f"{call.name.lower()}()#over")
-_define("PERCENT_RANK|CUME_DIST() -> FLOAT64", lambda call: f"{call.name.lower()}()#over")
-_define(
-    "NTILE(INT64) -> INT64",
-    f"ntile({_at_least(1, '#0', 'number of buckets of NTILE')})#over",
-    result=_takes_constant(0),
-)
-_define("LAG|LEAD(T, INT64 = 1, T?) -> T", _neighbor, result=_takes_constant(1))
-_define(
-    "FIRST_VALUE|LAST_VALUE(T) -> T",
-    lambda call: f"{call.name.lower()}(#0 #nulls)#over",
-    modifiers="NULLS",
-)
-_define(
-    "NTH_VALUE(T, INT64) -> T",
-    f"nth_value(#0, {_at_least(1, '#1', 'position of NTH_VALUE')} #nulls)#over",
-    result=_takes_constant(1),
-    modifiers="NULLS",
-)
-
-# The last argument of a percentile comes from `with_row_counts`.
-for _signature, _recipe in [
-    ("PERCENTILE_DISC(T, FLOAT64|NUMERIC, INT64?) -> T", _discrete),
-    ("PERCENTILE_CONT(FLOAT64|NUMERIC, SAME, INT64?) -> SAME", _continuous),
-]:
-    _define(_signature, recipe=_recipe, result=_checked_percentile, modifiers="NULLS")
-define(
-    "$percentile(FLOAT64|NUMERIC) -> SAME",
-    "CAST(CASE WHEN #0 BETWEEN 0 AND 1 THEN #0 "
-    f"ELSE {fail('A percentile must be in the range [0, 1], and not NULL')} END AS #type)",
-)
-define_aggregate("$nth(T, INT64) -> T", "nth_value(#0, greatest(#1, 1))#over")
-define(
-    "$interpolate(FLOAT64, FLOAT64, FLOAT64) -> FLOAT64", _interpolated("#0 * (1 - #2) + #1 * #2")
-)
-define(
-    "$interpolate(NUMERIC, NUMERIC, NUMERIC) -> NUMERIC",
-    _interpolated(python("interpolate_numeric")),
-)
+    return f"{distance(bound.offset, bound.edge) if bound.offset else 'UNBOUNDED'} {bound.edge}"
