@@ -11,11 +11,11 @@ from datetime import date, timedelta
 
 from bench.workbench import Workbench, check, seconds
 from keyaki.core.gateway import Commit
-from keyaki.core.gateway_client import GatewayClient
-from keyaki.core.http_client import Peers
-from keyaki.core.http_network import Network
+from keyaki.core.gateway.client import GatewayClient
+from keyaki.core.http.client import Peers
+from keyaki.core.http.network import Network
 from keyaki.core.settings import from_environment
-from keyaki.core.shard_names import fresh_shard_keys
+from keyaki.core.shards.names import fresh_shard_keys
 from keyaki.core.tables import ColumnStats, Shard, TableName
 from tests.support.cluster import Cluster
 

@@ -16,9 +16,9 @@ import msgspec
 from kubernetes.aio import client, config
 
 from keyaki.core.errors import KeyakiError
-from keyaki.core.http_client import Peers
-from keyaki.core.http_network import Network
-from keyaki.core.http_server import application, listening, run_service
+from keyaki.core.http.client import Peers
+from keyaki.core.http.network import Network
+from keyaki.core.http.server import application, listening, run_service
 from keyaki.core.members import HEARTBEAT_SECONDS, TREE_STATUS, TreeStatus
 from keyaki.core.settings import from_environment
 from keyaki_operator.cluster import DEPLOYMENTS, POOLS, Cluster, Refused

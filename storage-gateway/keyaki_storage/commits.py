@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from keyaki.core.catalog import Dataset
-from keyaki.core.catalog_checks import MAX_PARTITIONS, check_table
-from keyaki.core.catalog_schema import evolve, with_ingestion_time
+from keyaki.core.catalog.checks import MAX_PARTITIONS, check_table
+from keyaki.core.catalog.schema import evolve, with_ingestion_time
 from keyaki.core.errors import Conflict, Duplicate, KeyakiError, Reason
 from keyaki.core.gateway import Commit, Disposition, UpdateTable
-from keyaki.core.shard_names import written_ms
-from keyaki.core.shard_writer import MAX_PARTITIONS_WRITTEN, too_many_partitions
+from keyaki.core.shards.names import written_ms
+from keyaki.core.shards.writer import MAX_PARTITIONS_WRITTEN, too_many_partitions
 from keyaki.core.store import now_ms
 from keyaki.core.tables import Field, Mode, Shard, Table, TimePartitioning
 from keyaki_storage.datasets import check_etag, new_etag

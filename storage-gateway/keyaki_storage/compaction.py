@@ -12,9 +12,9 @@ from itertools import accumulate
 
 from prometheus_client import Counter
 
-from keyaki.core.shard_names import run_of
-from keyaki.core.shard_reader import decode_shard
-from keyaki.core.shard_writer import ShardWriter
+from keyaki.core.shards.names import run_of
+from keyaki.core.shards.reader import decode_shard
+from keyaki.core.shards.writer import ShardWriter
 from keyaki.core.store import now_ms
 from keyaki.core.tables import Shard, Table
 from keyaki_storage.table_log import TableLog

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from keyaki.core import gateway
 from keyaki.core.catalog import Dataset, DatasetName, Routine
-from keyaki.core.catalog_checks import check_dataset_name, check_table_name
+from keyaki.core.catalog.checks import check_dataset_name, check_table_name
 from keyaki.core.errors import Duplicate, KeyakiError, Reason
 from keyaki.core.store import now_ms
 from keyaki.core.tables import TableName

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from keyaki.core.shard_reader import read_shard
+from keyaki.core.shards.reader import read_shard
 from keyaki.core.store import now_ms
 from keyaki.core.tables import Field, Shard
 from keyaki.core.types import Kind

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from keyaki.core.errors import KeyakiError
 from keyaki.core.gateway import Insert, RowError, RowErrors
-from keyaki.core.rows_json import JsonRows, json_decoder
-from keyaki.core.shard_partitions import split_by_partition
+from keyaki.core.rows.json import JsonRows, json_decoder
+from keyaki.core.shards.partitions import split_by_partition
 from keyaki.core.tables import INGESTION_TIME, Table
 
 MAX_REQUEST_BYTES = 10 * 2**20

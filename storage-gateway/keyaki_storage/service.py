@@ -14,8 +14,8 @@ from prometheus_client import Histogram
 
 from keyaki.core import gateway
 from keyaki.core.errors import KeyakiError, Unavailable
-from keyaki.core.http_network import INTERNAL, Network, Reply, Request, Route
-from keyaki.core.http_server import answer, application, listening, run_service, terminated
+from keyaki.core.http.network import INTERNAL, Network, Reply, Request, Route
+from keyaki.core.http.server import answer, application, listening, run_service, terminated
 from keyaki.core.settings import from_environment
 from keyaki.core.store import TEMPORARY, ObjectStore, StoreSettings, open_store
 from keyaki_storage.datasets import Datasets

@@ -18,8 +18,8 @@ from prometheus_client import Counter, Gauge
 
 from keyaki.core.errors import Conflict, Duplicate, KeyakiError, Reason
 from keyaki.core.gateway import Commit, Disposition, Insert, RowErrors
-from keyaki.core.shard_partitions import check_partition, split_decorator
-from keyaki.core.shard_writer import ShardWriter
+from keyaki.core.shards.partitions import check_partition, split_decorator
+from keyaki.core.shards.writer import ShardWriter
 from keyaki.core.tables import Shard, Table, TableName, new_table_id
 from keyaki_storage import commits, insert_rows, snapshots
 from keyaki_storage.insert_ids import INSERT_ID, InsertIds

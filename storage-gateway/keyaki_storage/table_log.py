@@ -3,7 +3,7 @@
 import time
 from datetime import UTC, datetime
 
-from keyaki.core.shard_partitions import first_live_partition
+from keyaki.core.shards.partitions import first_live_partition
 from keyaki.core.store import ObjectStore
 from keyaki.core.tables import TABLES
 from keyaki_storage.delta import DeltaCodec

@@ -11,7 +11,7 @@ import re
 
 from prometheus_client import Counter
 
-from keyaki.core.shard_names import written_ms
+from keyaki.core.shards.names import written_ms
 from keyaki.core.store import TEMPORARY, ObjectStore, StoredObject
 from keyaki.core.tables import TABLES
 from keyaki_storage import snapshots

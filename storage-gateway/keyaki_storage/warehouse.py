@@ -16,10 +16,10 @@ from msgspec.structs import replace
 
 from keyaki.core import gateway
 from keyaki.core.catalog import DatasetName, TableSummary
-from keyaki.core.catalog_checks import check_table_name
+from keyaki.core.catalog.checks import check_table_name
 from keyaki.core.errors import Conflict, Duplicate, KeyakiError
 from keyaki.core.gateway import Commit, Disposition, SnapshotChange
-from keyaki.core.shard_names import fresh_shard_keys
+from keyaki.core.shards.names import fresh_shard_keys
 from keyaki.core.store import ObjectStore, now_ms
 from keyaki.core.tables import Shard, Table, TableName
 from keyaki_storage import commits, snapshots

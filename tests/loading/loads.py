@@ -4,10 +4,10 @@ import uuid
 from contextlib import asynccontextmanager
 
 from keyaki.cli.up_supervisor import free_ports
-from keyaki.core.gateway_client import GatewayClient
-from keyaki.core.http_client import Peers
-from keyaki.core.http_network import Network
-from keyaki.core.http_server import listening
+from keyaki.core.gateway.client import GatewayClient
+from keyaki.core.http.client import Peers
+from keyaki.core.http.network import Network
+from keyaki.core.http.server import listening
 from keyaki.core.loads import SourceFile, SourceFormat, SourceOptions
 from keyaki.root.engine.progress import Progress
 from keyaki.root.loading import Loader, LoadRequest

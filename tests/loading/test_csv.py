@@ -144,7 +144,7 @@ async def test_an_ambiguous_file_is_refused_with_the_cause(loads, content, messa
 
 
 async def test_a_row_past_the_limit_is_refused(loads, monkeypatch):
-    monkeypatch.setattr("keyaki.core.rows_lines.MAX_ROW_CHARACTERS", 1000)
+    monkeypatch.setattr("keyaki.core.rows.lines.MAX_ROW_CHARACTERS", 1000)
     with pytest.raises(KeyakiError, match="line 2: The row is longer than"):
         await loads.run("csv", gzip.compress(b"1,a\n2," + b"x" * 3_000_000), fields=FIELDS)
 

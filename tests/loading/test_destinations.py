@@ -89,7 +89,7 @@ async def test_an_unanswered_commit_is_not_reported_as_retryable(loads, monkeypa
     def unanswered(key, data):
         raise Unavailable("no reply")
 
-    monkeypatch.setattr("keyaki.core.gateway_client._COMMIT_PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr("keyaki.core.gateway.client._COMMIT_PATIENCE_SECONDS", 0.1)
     monkeypatch.setattr(loads.gateway.store, "create", unanswered)
     with pytest.raises(KeyakiError, match="may or may not have been applied") as failed:
         await loads.run("csv", "id\n1\n")

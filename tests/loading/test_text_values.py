@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keyaki.core.arrow import arrow_type
-from keyaki.core.rows_text import parse_text, parse_texts
+from keyaki.core.rows.text import parse_text, parse_texts
 from keyaki.core.types import Kind, Type
 
 TEN = datetime(2025, 3, 5, 10, tzinfo=UTC)

@@ -8,9 +8,9 @@ from unittest import mock
 
 from keyaki.cli.up_supervisor import free_ports
 from keyaki.core.frames import decode_frame
-from keyaki.core.http_client import Peers
-from keyaki.core.http_network import Network
-from keyaki.core.http_server import application, listening
+from keyaki.core.http.client import Peers
+from keyaki.core.http.network import Network
+from keyaki.core.http.server import application, listening
 from keyaki.core.stages import Gather, Piece, Stage, Task
 from keyaki.root.tree import ServingTree
 from tests.support.service import Service

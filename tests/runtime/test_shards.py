@@ -19,7 +19,7 @@ from keyaki.core.stages import (
     TaskReport,
     shard_number,
 )
-from keyaki.core.store_folder import FolderStore
+from keyaki.core.store.folder import FolderStore
 from keyaki.core.tables import Shard
 from keyaki.core.types import FLOAT64, INT64, STRING, array, numeric, struct
 from keyaki.leaf import cache_file

@@ -10,7 +10,7 @@ import requests
 from keyaki.core.dispatch import RELEASE, RUN_STAGE
 from keyaki.core.errors import Overflow, QueryError, Unavailable
 from keyaki.core.frames import encode_frame
-from keyaki.core.http_network import SECRET_HEADER
+from keyaki.core.http.network import SECRET_HEADER
 from keyaki.core.stages import NO_ROWS, Gather, Hold, Task
 from keyaki.leaf.shuffle import PIECES
 from tests.runtime.rig import ENDLESS, open_rig, pieces, rows_of, stage, until

@@ -14,7 +14,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from keyaki.core.http_network import SECRET_HEADER
+from keyaki.core.http.network import SECRET_HEADER
 from keyaki.core.members import HEARTBEAT, TREE_STATUS
 from tests.support.cluster import Cluster, is_running, wait_until
 

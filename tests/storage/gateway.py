@@ -9,8 +9,8 @@ from deltalake import DeltaTable
 
 from keyaki.core.catalog import Dataset, DatasetName
 from keyaki.core.gateway import Commit, Disposition, GetSnapshot, HoldCompaction, Insert, PutDataset
-from keyaki.core.shard_reader import read_shard
-from keyaki.core.shard_writer import ShardWriter
+from keyaki.core.shards.reader import read_shard
+from keyaki.core.shards.writer import ShardWriter
 from keyaki.core.store import now_ms, open_store
 from keyaki.core.tables import Field, Table, TableName, new_table_id
 from keyaki.core.types import Kind

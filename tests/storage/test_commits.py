@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 from msgspec.structs import replace
 
-from keyaki.core.catalog_schema import extend
+from keyaki.core.catalog.schema import extend
 from keyaki.core.errors import Conflict, Duplicate, KeyakiError, NotFound, Unavailable
 from keyaki.core.gateway import Commit, DeleteTable, Disposition, GetSnapshot, UpdateTable
 from keyaki.core.tables import Field, Mode, TimePartitioning, new_table_id

@@ -9,7 +9,7 @@ import pytest
 from deltalake import DeltaTable, QueryBuilder
 from msgspec.structs import replace
 
-from keyaki.core.catalog_schema import extend
+from keyaki.core.catalog.schema import extend
 from keyaki.core.gateway import Disposition, UpdateTable
 from keyaki.core.tables import Field, Mode
 from keyaki.core.types import Kind

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from keyaki.core.errors import KeyakiError
 from keyaki.core.gateway import Commit, DeleteTable, Disposition, UpdateTable
-from keyaki.core.shard_reader import read_shard
+from keyaki.core.shards.reader import read_shard
 from keyaki.core.store import TEMPORARY, now_ms
 from keyaki.core.tables import Field, Mode, RangePartitioning, Shard, new_table_id
 from keyaki.core.types import Kind

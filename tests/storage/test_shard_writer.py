@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from keyaki.core.errors import KeyakiError
-from keyaki.core.shard_reader import read_shard
-from keyaki.core.shard_writer import ShardWriter
-from keyaki.core.store_folder import FolderStore
+from keyaki.core.shards.reader import read_shard
+from keyaki.core.shards.writer import ShardWriter
+from keyaki.core.store.folder import FolderStore
 from keyaki.core.tables import (
     INGESTION_TIME,
     Field,
@@ -108,7 +108,7 @@ def test_a_wider_numeric_starts_a_new_shard(store):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_numerics_of_any_mix_of_widths_come_back_exactly(store, monkeypatch, seed):
-    monkeypatch.setattr("keyaki.core.shard_writer.ROW_GROUP_ROWS", 3)
+    monkeypatch.setattr("keyaki.core.shards.writer.ROW_GROUP_ROWS", 3)
     chance, field, batches = random.Random(seed), Field("x", Kind.NUMERIC), []
     for _ in range(40):
         scale = chance.choice([0, 0, 2, 9])
@@ -190,8 +190,8 @@ def test_a_result_keeps_its_order_its_nulls_and_one_width_of_decimal(store):
 
 
 def test_held_rows_are_written_early_when_memory_is_short(store, monkeypatch):
-    monkeypatch.setattr("keyaki.core.shard_writer._SPLIT_BYTES", 1)
-    monkeypatch.setattr("keyaki.core.shard_writer._MAX_HELD_BYTES", 1000)
+    monkeypatch.setattr("keyaki.core.shards.writer._SPLIT_BYTES", 1)
+    monkeypatch.setattr("keyaki.core.shards.writer._MAX_HELD_BYTES", 1000)
     field, values = Field("x", Kind.INT64), np.arange(1000) % 3
     shards = write(
         store, field, *np.split(values, 20), partitioning=RangePartitioning("x", 0, 3, 1)

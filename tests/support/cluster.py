@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 import requests
 
 from keyaki.cli.up_supervisor import free_ports
-from keyaki.core.http_network import SECRET_HEADER
+from keyaki.core.http.network import SECRET_HEADER
 from keyaki.core.members import TREE_STATUS
 
 PROJECT = "keyaki"

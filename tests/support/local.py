@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from keyaki import sql
 from keyaki.core.errors import NotFound
 from keyaki.core.frames import decode_frame, encode_frame
-from keyaki.core.shard_writer import ShardWriter
+from keyaki.core.shards.writer import ShardWriter
 from keyaki.core.stages import GATHERED, NO_ROWS, Gather, Hold, StageReport, TaskReport
 from keyaki.core.store import open_store
 from keyaki.core.tables import Field, Snapshot, Table, TableName, new_table_id

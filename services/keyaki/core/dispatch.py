@@ -4,7 +4,7 @@ from collections.abc import Container
 
 import msgspec
 
-from keyaki.core.http_network import Route
+from keyaki.core.http.network import Route
 from keyaki.core.stages import Stage, TaskReport
 
 

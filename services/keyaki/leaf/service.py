@@ -5,11 +5,11 @@ from typing import Annotated
 import msgspec
 
 from keyaki.core.dispatch import RELEASE, RUN_STAGE
-from keyaki.core.http_client import Peers
-from keyaki.core.http_network import Network
-from keyaki.core.http_server import answer, application, listening, run_service
+from keyaki.core.http.client import Peers
+from keyaki.core.http.network import Network
+from keyaki.core.http.server import answer, application, listening, run_service
 from keyaki.core.members import Member
-from keyaki.core.members_announcer import Announcer
+from keyaki.core.members.announcer import Announcer
 from keyaki.core.settings import Size, from_environment
 from keyaki.core.store import StoreSettings, open_store
 from keyaki.leaf.cache import Cache, cache_folder

@@ -20,9 +20,9 @@ from prometheus_client import Counter
 
 from keyaki.core.concurrency import all_or_none
 from keyaki.core.errors import Unavailable
-from keyaki.core.http_client import Peers
-from keyaki.core.http_network import Route
-from keyaki.core.http_server import read_message
+from keyaki.core.http.client import Peers
+from keyaki.core.http.network import Route
+from keyaki.core.http.server import read_message
 from keyaki.core.stages import Piece, TaskReport
 from keyaki.slot.blocks import Block, Rows
 from keyaki.slot.host import Host

@@ -9,7 +9,7 @@ from keyaki.core.concurrency import all_or_none
 from keyaki.core.dispatch import RUN_STAGE, Branch, Dispatch, Outcome
 from keyaki.core.errors import Overflow
 from keyaki.core.frames import decode_frame, encode_frame
-from keyaki.core.http_client import Peers
+from keyaki.core.http.client import Peers
 from keyaki.core.stages import GATHERED, Gather
 from keyaki.slot.blocks import Block
 from keyaki.slot.host import Host

@@ -5,10 +5,10 @@ from typing import Annotated
 import msgspec
 
 from keyaki.core.dispatch import RUN_STAGE
-from keyaki.core.http_client import Peers
-from keyaki.core.http_network import Network
-from keyaki.core.http_server import answer, application, listening, run_service
-from keyaki.core.members_announcer import Announcer
+from keyaki.core.http.client import Peers
+from keyaki.core.http.network import Network
+from keyaki.core.http.server import answer, application, listening, run_service
+from keyaki.core.members.announcer import Announcer
 from keyaki.core.settings import Size, from_environment
 from keyaki.mixer.merge import Mixer
 from keyaki.slot.budget import Budget

@@ -13,9 +13,9 @@ import duckdb
 import pyarrow as pa
 
 from keyaki.core.errors import QueryError
+from keyaki.core.functions import register
 from keyaki.core.types import Kind
 from keyaki.plan.text import expression_text
-from keyaki.slot.functions import register
 from keyaki.sql import functions
 from keyaki.sql.expressions import Call, Expr, Keyword, Literal
 

@@ -9,10 +9,10 @@ from typing import Any
 
 from keyaki.core.concurrency import Background
 from keyaki.core.errors import KeyakiError
-from keyaki.core.gateway_client import GatewayClient
-from keyaki.core.http_client import Peers
-from keyaki.core.http_network import Network
-from keyaki.core.http_server import application, listening, run_service, terminated
+from keyaki.core.gateway.client import GatewayClient
+from keyaki.core.http.client import Peers
+from keyaki.core.http.network import Network
+from keyaki.core.http.server import application, listening, run_service, terminated
 from keyaki.core.settings import from_environment
 from keyaki.core.store import StoreSettings, open_store
 from keyaki.root.access import Tokens

@@ -162,7 +162,7 @@ class Worker:
     # Writing and loading are imported late: most slots never do either, and should start fast.
 
     def _write(self, batches: Iterator[pa.RecordBatch], output: Write) -> Done:
-        from keyaki.core.shard_writer import ShardWriter
+        from keyaki.core.shards.writer import ShardWriter
 
         writer = ShardWriter(self._store, output.target)
         for batch in batches:

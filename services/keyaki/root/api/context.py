@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from aiohttp import web
 
-from keyaki.core.gateway_client import GatewayClient
+from keyaki.core.gateway.client import GatewayClient
 from keyaki.core.store import ObjectStore
 from keyaki.root.access import Principal
 from keyaki.root.jobs.lifecycle import Jobs

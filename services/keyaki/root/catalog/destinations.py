@@ -7,12 +7,12 @@ from enum import StrEnum
 from msgspec.structs import replace
 
 from keyaki.core.catalog import DatasetName, TableSummary
-from keyaki.core.catalog_checks import check_table
-from keyaki.core.catalog_schema import extend, with_ingestion_time
+from keyaki.core.catalog.checks import check_table
+from keyaki.core.catalog.schema import extend, with_ingestion_time
 from keyaki.core.errors import Duplicate, KeyakiError, NotFound
 from keyaki.core.gateway import Commit, Disposition
-from keyaki.core.gateway_client import GatewayClient
-from keyaki.core.shard_partitions import check_partition
+from keyaki.core.gateway.client import GatewayClient
+from keyaki.core.shards.partitions import check_partition
 from keyaki.core.tables import (
     Field,
     Partitioning,

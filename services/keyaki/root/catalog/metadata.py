@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from keyaki.core.catalog import Dataset, DatasetName, Routine, TableSummary
 from keyaki.core.concurrency import all_or_none
 from keyaki.core.errors import NotFound
-from keyaki.core.gateway_client import GatewayClient
+from keyaki.core.gateway.client import GatewayClient
 from keyaki.core.tables import Snapshot
 from keyaki.core.types import Type
 from keyaki.root.access import Principal

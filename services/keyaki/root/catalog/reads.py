@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from keyaki.core.catalog import DatasetName
-from keyaki.core.gateway_client import GatewayClient
+from keyaki.core.gateway.client import GatewayClient
 from keyaki.core.tables import TableName
 from keyaki.root.access import Principal
 

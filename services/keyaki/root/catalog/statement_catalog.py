@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from keyaki.core.catalog import DatasetName, Routine
 from keyaki.core.errors import KeyakiError, NotFound, QueryError, Reason, unsupported
-from keyaki.core.gateway_client import GatewayClient
+from keyaki.core.gateway.client import GatewayClient
 from keyaki.core.tables import Field, Snapshot, Table, TableName
 from keyaki.core.types import Kind
 from keyaki.plan import evaluate

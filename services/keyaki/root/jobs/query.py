@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from keyaki.core.gateway_client import GatewayClient
+from keyaki.core.gateway.client import GatewayClient
 from keyaki.core.types import Kind
 from keyaki.root.access import Principal
 from keyaki.root.jobs.cache import Entry, ResultCache

@@ -9,7 +9,7 @@ import asyncio
 
 from cachetools import LRUCache
 
-from keyaki.core.shard_writer import ShardWriter
+from keyaki.core.shards.writer import ShardWriter
 from keyaki.core.store import ObjectStore
 from keyaki.core.tables import ColumnStats, Field, Shard, Snapshot, Table, WriteTarget
 from keyaki.plan.bounds import leaf_paths

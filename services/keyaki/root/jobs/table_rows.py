@@ -11,8 +11,8 @@ from cachetools import TTLCache
 from msgspec.structs import replace
 
 from keyaki.core.errors import KeyakiError
-from keyaki.core.gateway_client import GatewayClient
-from keyaki.core.shard_partitions import check_partition, split_decorator
+from keyaki.core.gateway.client import GatewayClient
+from keyaki.core.shards.partitions import check_partition, split_decorator
 from keyaki.core.store import ObjectStore, now_ms
 from keyaki.core.tables import Field, Snapshot, TableName
 from keyaki.core.types import Kind

@@ -9,10 +9,10 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from keyaki.core.catalog_checks import MAX_COLUMNS
+from keyaki.core.catalog.checks import MAX_COLUMNS
 from keyaki.core.loads import SourceFile, SourceOptions
-from keyaki.core.rows_csv import CsvReader, Record, split_csv
-from keyaki.core.rows_lines import Lines
+from keyaki.core.rows.csv import CsvReader, Record, split_csv
+from keyaki.core.rows.lines import Lines
 from keyaki.core.store import ObjectStore
 from keyaki.core.types import Kind
 from keyaki.root.loading.text_kinds import detect_kind

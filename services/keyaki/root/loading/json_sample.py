@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from keyaki.core.catalog_checks import FORBIDDEN_IN_COLUMN, MAX_NESTING
+from keyaki.core.catalog.checks import FORBIDDEN_IN_COLUMN, MAX_NESTING
 from keyaki.core.loads import SourceFile, SourceOptions
-from keyaki.core.rows_json import json_lines
-from keyaki.core.rows_lines import Fault, Lines
+from keyaki.core.rows.json import json_lines
+from keyaki.core.rows.lines import Fault, Lines
 from keyaki.core.store import ObjectStore
 from keyaki.core.tables import Field, Mode
 from keyaki.core.types import Kind

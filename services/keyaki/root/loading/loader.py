@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from keyaki.core.errors import Conflict, KeyakiError
 from keyaki.core.gateway import Commit, RowErrors
-from keyaki.core.gateway_client import GatewayClient
+from keyaki.core.gateway.client import GatewayClient
 from keyaki.core.loads import SourceFile
-from keyaki.core.shard_partitions import split_decorator
+from keyaki.core.shards.partitions import split_decorator
 from keyaki.core.store import TEMPORARY, ObjectStore
 from keyaki.core.tables import Field, TableName
 from keyaki.root.catalog import Destination, WriteDisposition, plan_commit

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from keyaki.core.errors import KeyakiError
 from keyaki.core.loads import SourceFile, SourceOptions
-from keyaki.core.rows_parquet import is_bytes, is_list, is_text, open_parquet, plain_type
+from keyaki.core.rows.parquet import is_bytes, is_list, is_text, open_parquet, plain_type
 from keyaki.core.store import ObjectStore
 from keyaki.core.tables import Field, Mode
 from keyaki.core.types import Kind

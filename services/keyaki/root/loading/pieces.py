@@ -10,8 +10,8 @@ from itertools import accumulate, pairwise
 from msgspec.structs import replace
 
 from keyaki.core.loads import LoadPiece, SourceFile, SourceFormat, SourceOptions
-from keyaki.core.rows_csv import CsvReader
-from keyaki.core.rows_lines import Lines
+from keyaki.core.rows.csv import CsvReader
+from keyaki.core.rows.lines import Lines
 from keyaki.core.store import ObjectStore
 from keyaki.root.loading.parquet import Footer
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from keyaki.core.errors import KeyakiError
 from keyaki.core.loads import LoadPiece, SourceFile, SourceFormat, SourceOptions
-from keyaki.core.rows_lines import ENCODINGS
+from keyaki.core.rows.lines import ENCODINGS
 from keyaki.core.store import ObjectStore
 from keyaki.core.tables import INGESTION_TIME, Field, Mode, Table, by_name
 from keyaki.core.types import Kind

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 
-from keyaki.core.rows_text import all_match, parse_texts
+from keyaki.core.rows.text import all_match, parse_texts
 from keyaki.core.types import Kind
 
 _WHOLE = r"[+-]?(0|[1-9]\d*)"

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from keyaki.core.arrow import arrow_type
-from keyaki.core.shard_values import list_of, list_offsets
+from keyaki.core.shards.values import list_of, list_offsets
 from keyaki.core.tables import Field
 from keyaki.core.types import Kind, Type
 from keyaki.root.results.json import EXPORT, JsonStyle, json_text, member_names, rows_as_objects

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from keyaki.core.errors import QueryError
-from keyaki.core.shard_values import list_of, list_offsets
+from keyaki.core.shards.values import list_of, list_offsets
 from keyaki.core.tables import Field
 from keyaki.core.types import Kind, Type
 from keyaki.root.results.text import Timestamps, concat, scalar_text

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from keyaki.core.errors import KeyakiError
 from keyaki.core.gateway import Commit, Disposition
-from keyaki.core.shard_partitions import check_partition
+from keyaki.core.shards.partitions import check_partition
 from keyaki.core.tables import INGESTION_TIME, Snapshot, Table, TableName
 from keyaki.core.types import Type
 from keyaki.root.catalog import Destination

@@ -6,8 +6,8 @@ from functools import partial
 from msgspec.structs import astuple, replace
 
 from keyaki.core.catalog import Dataset, DatasetName, Routine
-from keyaki.core.catalog_checks import check_table
-from keyaki.core.catalog_schema import with_ingestion_time
+from keyaki.core.catalog.checks import check_table
+from keyaki.core.catalog.schema import with_ingestion_time
 from keyaki.core.errors import Duplicate, QueryError, unsupported
 from keyaki.core.gateway import Commit, Disposition
 from keyaki.core.store import now_ms

@@ -9,8 +9,8 @@ from contextlib import nullcontext
 
 from msgspec.structs import replace
 
-from keyaki.core.catalog_checks import check_table
-from keyaki.core.catalog_schema import evolve
+from keyaki.core.catalog.checks import check_table
+from keyaki.core.catalog.schema import evolve
 from keyaki.core.errors import Conflict, QueryError
 from keyaki.core.gateway import Commit, Disposition
 from keyaki.core.tables import Field, Table

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from cachetools import LRUCache
 
 from keyaki.core.errors import QueryError
-from keyaki.core.gateway_client import GatewayClient
+from keyaki.core.gateway.client import GatewayClient
 from keyaki.core.store import ObjectStore
 from keyaki.core.tables import Field, TableName
 from keyaki.root.access import Principal

@@ -18,7 +18,7 @@ from keyaki.core.arrow import arrow_type
 from keyaki.core.catalog import Dataset, DatasetName
 from keyaki.core.errors import Duplicate, KeyakiError, Reason
 from keyaki.core.gateway import Commit
-from keyaki.core.shard_reader import read_shard
+from keyaki.core.shards.reader import read_shard
 from keyaki.core.store import ObjectStore
 from keyaki.core.tables import Shard, TableName, WriteTarget
 from keyaki.plan import Plan, prepare

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from typing import TypeVar, TypeVarTuple
 from weakref import WeakValueDictionary
 
-from keyaki.core.gateway_client import GatewayClient
+from keyaki.core.gateway.client import GatewayClient
 from keyaki.core.store import ObjectStore
 from keyaki.core.tables import TableName
 from keyaki.root.catalog import JobHistory

@@ -8,7 +8,7 @@ from contextlib import suppress
 from keyaki.core.concurrency import Background, Breaker
 from keyaki.core.dispatch import RELEASE, RUN_STAGE, Dispatch, Release
 from keyaki.core.errors import KeyakiError, Unavailable
-from keyaki.core.http_client import Peers
+from keyaki.core.http.client import Peers
 from keyaki.core.stages import Hold, Stage, StageReport
 from keyaki.root.tree.membership import Crew
 from keyaki.root.tree.shape import shape_tree

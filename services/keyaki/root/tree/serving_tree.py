@@ -15,8 +15,8 @@ from prometheus_client import Counter, Gauge, Histogram
 from keyaki.core import logs
 from keyaki.core.concurrency import Background
 from keyaki.core.errors import KeyakiError, Overflow, Reason
-from keyaki.core.http_client import Peers
-from keyaki.core.http_server import answer
+from keyaki.core.http.client import Peers
+from keyaki.core.http.server import answer
 from keyaki.core.members import (
     HEARTBEAT,
     TREE_STATUS,

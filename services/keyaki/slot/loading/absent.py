@@ -3,8 +3,8 @@
 import pyarrow as pa
 
 from keyaki.core.loads import LoadPiece
-from keyaki.core.rows_json import JsonRows
-from keyaki.core.shard_values import Reject
+from keyaki.core.rows.json import JsonRows
+from keyaki.core.shards.values import Reject
 from keyaki.core.tables import Field
 
 

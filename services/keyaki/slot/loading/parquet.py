@@ -8,10 +8,10 @@ import pyarrow.compute as pc
 
 from keyaki.core.arrow import arrow_type
 from keyaki.core.loads import LoadPiece
-from keyaki.core.rows_parquet import is_bytes, is_list, is_text, open_parquet, plain_type
-from keyaki.core.rows_text import parse_texts
-from keyaki.core.shard_file import ROW_GROUP_ROWS
-from keyaki.core.shard_values import Conformer, Reject, by_parent, list_of, list_offsets, struct_of
+from keyaki.core.rows.parquet import is_bytes, is_list, is_text, open_parquet, plain_type
+from keyaki.core.rows.text import parse_texts
+from keyaki.core.shards.file import ROW_GROUP_ROWS
+from keyaki.core.shards.values import Conformer, Reject, by_parent, list_of, list_offsets, struct_of
 from keyaki.core.store import ObjectStore
 from keyaki.core.tables import Field, Mode
 from keyaki.core.types import NUMERIC, Kind, Type

@@ -1,7 +1,7 @@
 """From a piece of a file to shards."""
 
 from keyaki.core.loads import LoadPiece, SourceFormat
-from keyaki.core.shard_writer import ShardWriter
+from keyaki.core.shards.writer import ShardWriter
 from keyaki.core.store import ObjectStore
 from keyaki.core.tables import Shard, WriteTarget
 from keyaki.slot.loading.parquet import read_parquet

@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from keyaki.core.loads import LoadPiece, SourceFormat
-from keyaki.core.rows_csv import Cells, CsvReader
-from keyaki.core.rows_json import JsonRows, json_decoder, json_lines
-from keyaki.core.rows_lines import Fault, Lines
-from keyaki.core.rows_text import parse_texts
-from keyaki.core.shard_values import Conformer, Reject
+from keyaki.core.rows.csv import Cells, CsvReader
+from keyaki.core.rows.json import JsonRows, json_decoder, json_lines
+from keyaki.core.rows.lines import Fault, Lines
+from keyaki.core.rows.text import parse_texts
+from keyaki.core.shards.values import Conformer, Reject
 from keyaki.core.store import ObjectStore
 from keyaki.core.tables import Field
 from keyaki.core.types import Kind

@@ -1,4 +1,4 @@
-"""APPROX_COUNT_DISTINCT and HLL_COUNT, by the sketches of `keyaki.slot.functions.sketches`.
+"""APPROX_COUNT_DISTINCT and HLL_COUNT, by the sketches of `keyaki.core.functions.sketches`.
 
 DuckDB's own HyperLogLog has 64 registers, and is off by 13%.
 """

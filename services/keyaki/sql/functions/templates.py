@@ -45,7 +45,7 @@ def let(form: str, **values: str) -> str:
 
 
 def python(name: str, *args: str) -> str:
-    """A call of one of the functions in `keyaki.slot.functions`."""
+    """A call of one of the functions in `keyaki.core.functions`."""
     return f"keyaki_{name}({', '.join(args or ['#*'])}, #safe)"
 
 

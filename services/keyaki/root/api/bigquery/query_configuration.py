@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from keyaki.core.errors import KeyakiError, QueryError
-from keyaki.core.shard_partitions import split_decorator
+from keyaki.core.shards.partitions import split_decorator
 from keyaki.root.access import Principal
 from keyaki.root.api.bigquery.names import DatasetReference, TableReference
 from keyaki.root.api.bigquery.parameters import MAX_PARAMETERS, Parameter, constants

@@ -7,7 +7,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from keyaki.core import tables
-from keyaki.core.catalog_checks import MAX_COLUMNS
+from keyaki.core.catalog.checks import MAX_COLUMNS
 from keyaki.core.errors import KeyakiError
 from keyaki.core.tables import INGESTION_TIME, Field, Mode, Partitioning
 from keyaki.core.types import Kind

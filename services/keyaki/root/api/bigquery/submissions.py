@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from keyaki.core.errors import KeyakiError
 from keyaki.core.loads import SourceFile
-from keyaki.core.shard_partitions import split_decorator
+from keyaki.core.shards.partitions import split_decorator
 from keyaki.root.api.bigquery.load_configuration import (
     LoadConfiguration,
     check_uri,

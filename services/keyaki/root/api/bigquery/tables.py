@@ -9,10 +9,10 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from keyaki.core.catalog import DatasetName, TableSummary
-from keyaki.core.catalog_schema import with_ingestion_time
+from keyaki.core.catalog.schema import with_ingestion_time
 from keyaki.core.errors import KeyakiError, QueryError
 from keyaki.core.gateway import Commit, Disposition
-from keyaki.core.shard_partitions import check_partition, split_decorator
+from keyaki.core.shards.partitions import check_partition, split_decorator
 from keyaki.core.tables import INGESTION_TIME, Field, Table, TableName
 from keyaki.root.api.bigquery.names import (
     Labels,

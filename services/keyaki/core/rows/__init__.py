@@ -1,0 +1,1 @@
+"""Rows from users' files and requests, as typed Arrow columns or an error that gives the place."""
