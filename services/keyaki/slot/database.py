@@ -7,9 +7,9 @@ import duckdb
 import pyarrow as pa
 from duckdb import _seam
 
+from keyaki.core import functions
 from keyaki.core.errors import KeyakiError, Overflow, QueryError, Unavailable
 from keyaki.core.types import quote_text
-from keyaki.slot import functions
 from keyaki.slot.budget import operator_memory
 from keyaki.slot.orders import Failed, SlotConfig
 
