@@ -7,7 +7,17 @@ from pathlib import Path
 import click
 import duckdb
 
-from bench import latency, nested, object_store, planning, scaling, streaming, tpch
+from bench import (
+    latency,
+    memory,
+    nested,
+    object_store,
+    planning,
+    recovery,
+    scaling,
+    streaming,
+    tpch,
+)
 from bench.workbench import Workbench
 
 BENCHMARKS = {
@@ -18,8 +28,11 @@ BENCHMARKS = {
     "s3": object_store.run,
     "scaling": scaling.run,
     "tpch10": tpch.scale_10,
+    "memory": memory.run,
+    "recovery": recovery.run,
     "streaming": streaming.run,
 }
+_WITHOUT_TPCH = ("nested", "planning", "streaming")
 
 
 @click.command()
@@ -31,12 +44,13 @@ def main(names: tuple[str, ...], folder: Path, stream_seconds: int, spark: bool)
     suites = Path(os.environ["KEYAKI_SUITES"]) if os.environ.get("KEYAKI_SUITES") else None
     bench = Workbench(folder.resolve(), suites, stream_seconds, spark)
     print(f"{os.cpu_count()} cores, {platform.machine()}, DuckDB {duckdb.__version__}")
-    for name in names or BENCHMARKS:
-        print(f"\n== {name}")
-        if suites is None and name in ("tpch", "tpch10", "s3", "scaling", "latency"):
-            print("Skipped: KEYAKI_SUITES does not name the folder that has workloads/tpch")
-        else:
-            BENCHMARKS[name](bench)
+    with bench.cleanup:
+        for name in names or BENCHMARKS:
+            print(f"\n== {name}", flush=True)
+            if suites is None and name not in _WITHOUT_TPCH:
+                print("Skipped: KEYAKI_SUITES does not name the folder that has workloads/tpch")
+            else:
+                BENCHMARKS[name](bench)
     print("\n".join(["", "== Summary", *bench.verdicts]))
 
 

@@ -10,32 +10,25 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from bench.workbench import Workbench, check, seconds
+from bench.workbench import Workbench, seconds
 from keyaki.cli.up_supervisor import free_ports
-from tests.support import tpch
 from tests.support.cluster import wait_until
 
 _DELAY_SECONDS = 0.03
 
 
 def run(bench: Workbench) -> None:
-    files, queries = bench.tpch_files(1), bench.tpch_queries()
-    peer = tpch.duckdb_over(files)
-    expected = {n: peer.sql(tpch.in_dialect(q, "duckdb")).fetchall() for n, q in queries.items()}
+    ask, queries = bench.tpch_asker(1), bench.tpch_queries()
+    data = bench.tpch_warehouse(1).parent
     fetched: list[int] = []
-    with bench.scratch() as data:
-        with bench.cluster(data=data / "warehouse") as cluster:
-            tpch.load(cluster, files)
-        with _slow_s3(data) as env, bench.cluster(data="s3://b/warehouse", env=env) as cluster:
+    with _slow_s3(data) as env, bench.cluster(data="s3://b/warehouse", env=env) as cluster:
 
-            def once_through() -> None:
-                for name, sql in queries.items():
-                    answer = cluster.query(sql, dataset="tpch")
-                    check(tpch.same_rows(answer["rows"], expected[name]), name)
-                    fetched.extend(stage["fetched_bytes"] for stage in answer["stats"]["stages"])
+        def once_through() -> None:
+            for name in queries:
+                fetched.extend(stage["fetched_bytes"] for stage in ask(cluster, name)["stages"])
 
-            cold, warm = seconds(once_through), seconds(once_through)
-        needed = _column_bytes(data, set(re.findall(r"\w+", " ".join(queries.values()))))
+        cold, warm = seconds(once_through), seconds(once_through)
+    needed = _column_bytes(data, set(re.findall(r"\w+", " ".join(queries.values()))))
     print(
         f"Cold {cold:.1f} s, warm {warm:.1f} s; {sum(fetched) >> 20} MB for {needed >> 20} needed"
     )

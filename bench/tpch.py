@@ -27,8 +27,7 @@ def scale_1(bench: Workbench) -> None:
 
 def scale_10(bench: Workbench) -> None:
     files = bench.tpch_files(10)
-    with bench.cluster(leaf_memory="4GB") as cluster:
-        tpch.load(cluster, files)
+    with bench.cluster(data=bench.tpch_warehouse(10), leaf_memory="4GB") as cluster:
         ours, theirs = _time_queries(bench, cluster, files)
     total = sum(ours.values())
     worst = max(ours, key=lambda name: ours[name] / theirs[name])

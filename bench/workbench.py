@@ -3,14 +3,17 @@
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from tests.support import tpch
 from tests.support.cluster import Cluster
+
+Rows = list[tuple[Any, ...]]
+Asker = Callable[[Cluster, str], dict[str, Any]]  # Gives the statistics.
 
 
 @dataclass
@@ -20,6 +23,9 @@ class Workbench:
     stream_seconds: int
     spark: bool
     verdicts: list[str] = field(default_factory=list)
+    cleanup: ExitStack = field(default_factory=ExitStack)
+    _warehouses: dict[float, Path] = field(default_factory=dict)
+    _answers: dict[tuple[float, str], Rows] = field(default_factory=dict)
 
     def tpch_files(self, scale: float) -> Path:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -27,6 +33,35 @@ class Workbench:
 
     def tpch_queries(self) -> dict[str, str]:
         return tpch.queries(self.suites)
+
+    def tpch_warehouse(self, scale: float) -> Path:
+        """A data folder with the dataset `tpch`, loaded once for all the benchmarks of a run."""
+        if scale not in self._warehouses:
+            self._warehouses[scale] = self.cleanup.enter_context(self.scratch()) / "warehouse"
+            with self.cluster(data=self._warehouses[scale]) as cluster:
+                tpch.load(cluster, self.tpch_files(scale))
+        return self._warehouses[scale]
+
+    def tpch_answer(self, scale: float, name: str) -> Rows:
+        """DuckDB's, over the source files."""
+        if (scale, name) not in self._answers:
+            sql = tpch.in_dialect(self.tpch_queries()[name], "duckdb")
+            self._answers[scale, name] = (
+                tpch.duckdb_over(self.tpch_files(scale)).sql(sql).fetchall()
+            )
+        return self._answers[scale, name]
+
+    def tpch_asker(self, scale: float, names: Iterable[str] = ()) -> Asker:
+        """Asks for a query by name and checks the answer, which the peer computes beforehand."""
+        queries = self.tpch_queries()
+        expected = {name: self.tpch_answer(scale, name) for name in names or queries}
+
+        def ask(cluster: Cluster, name: str) -> dict[str, Any]:
+            answer = cluster.query(queries[name], dataset="tpch")
+            check(tpch.same_rows(answer["rows"], expected[name]), name)
+            return dict(answer["stats"])
+
+        return ask
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

@@ -1,0 +1,38 @@
+"""What a query pays for a leaf that is killed or frozen under it."""
+
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from bench.workbench import Asker, Workbench, check
+from tests.support.cluster import Cluster
+
+_QUERY = "q09"
+_STRIKE_AFTER_SECONDS = 1
+
+
+def run(bench: Workbench) -> None:
+    ask = bench.tpch_asker(10, [_QUERY])
+    with bench.cluster(data=bench.tpch_warehouse(10), leaves=3, leaf_memory="4GB") as cluster:
+        ask(cluster, _QUERY)
+        killed = _seconds_until_redo(cluster, ask, signal.SIGKILL)
+        frozen = _seconds_until_redo(cluster, ask, signal.SIGSTOP)
+    bench.at_most("From killing a leaf to the redo's start", killed, 3, " s")
+    bench.at_most("From freezing a leaf to the redo's start", frozen, 10, " s")
+
+
+def _seconds_until_redo(cluster: Cluster, ask: Asker, fault: signal.Signals) -> float:
+    victim = cluster.services("leaf")[0]
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(ask, cluster, _QUERY)
+        time.sleep(_STRIKE_AFTER_SECONDS)
+        struck = time.time()
+        victim.send_signal(fault)
+        try:
+            stats = running.result()
+        finally:
+            if fault is signal.SIGSTOP:
+                victim.resume()
+    check(stats["attempts"] == 2, "the number of attempts")
+    cluster.wait_until_ready()
+    return float(min(stage["start_ms"] for stage in stats["stages"]) / 1000 - struck)
