@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from keyaki.plan.distribute import Strategy
 from tests.support import tpch
 from tests.support.cluster import Cluster
 
@@ -34,6 +35,9 @@ def test_the_answer_is_duckdbs(three_leaves, suites, files, name):
     expected = tpch.duckdb_over(files).sql(tpch.in_dialect(sql, "duckdb")).fetchall()
     assert tpch.same_rows(answer["rows"], expected)
     for stage in answer["stats"]["stages"]:
-        if any(table.endswith(("lineitem", "orders")) for table in stage["tables"]):
-            assert stage["tasks"] > 1 or stage["shards"] == 1
-            assert stage["exchange"] != "gather" or stage["rows"] < 150_000 * SCALE
+        is_large = any(table.endswith(("lineitem", "orders")) for table in stage["tables"])
+        if is_large and stage["shards"] > 1:
+            assert stage["tasks"] > 1
+            if stage["exchange"] == "gather":  # Only groups, or top rows, that are few.
+                assert any(step.split()[0] == "Partial" for step in stage["steps"])
+                assert stage["bytes"] < Strategy.merge_limit

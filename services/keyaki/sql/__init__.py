@@ -13,7 +13,7 @@ from keyaki.sql.binder import (
     parse_type,
 )
 from keyaki.sql.syntax import parse, parse_expression
-from keyaki.sql.syntax.nodes import Node, position, statement_text
+from keyaki.sql.syntax.nodes import Node, position, statement_text, table_paths
 
 __all__ = [
     "Node",
@@ -26,4 +26,5 @@ __all__ = [
     "parse_type",
     "position",
     "statement_text",
+    "table_paths",
 ]

@@ -7,7 +7,7 @@ giving each task one range of the key and the shards of each table that overlap 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from keyaki.core.stages import ScanInput
 from keyaki.core.tables import Shard
@@ -23,6 +23,23 @@ from keyaki.sql.relations import Aggregate, Join, JoinKind, Project, Relation, U
 
 def is_stored_in_order(relation: Relation, key: Expr) -> bool:
     return any(_ordered_scans(relation, key))
+
+
+def places_in_order(scan: ShardScan) -> dict[str, float]:
+    """By shard's key, how far its middle is through a table that is stored in order, from 0 to 1.
+
+    A scan that skips shards has none: places that moved with each filter would defeat the caches.
+    """
+    shards = scan.shards
+    if len(shards) < max(2, len(scan.snapshot.shards)):
+        return {}
+    keys = (field.physical for field in scan.snapshot.table.fields if field.type.kind is Kind.INT64)
+    key = next((k for k in keys if are_disjoint(shards[:8], k) and are_disjoint(shards, k)), None)
+    if key is None:
+        return {}
+    ordered = sorted(shards, key=lambda shard: integer_bounds(shard, key) or ())
+    ends = list(accumulate(shard.rows for shard in ordered))
+    return {s.key: (end - s.rows / 2) / ends[-1] for s, end in zip(ordered, ends, strict=True)}
 
 
 def cut_by_range(fragment: Relation, key: Expr) -> Relation | None:

@@ -2,14 +2,14 @@
 
 import math
 import zlib
-from collections import Counter, defaultdict
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
 
 from keyaki.core.stages import NO_ROWS, Piece, ScanInput, Task
 from keyaki.core.tables import Shard
-from keyaki.plan.distribute.ranges import share_by_range
+from keyaki.plan.distribute.ranges import places_in_order, share_by_range
 from keyaki.plan.distribute.runner import Leaf
 from keyaki.plan.distribute.spread import Cut, is_divisible, spread_of
 from keyaki.plan.nodes import Delivery, Held, Read
@@ -90,10 +90,14 @@ class TaskMaker:
             for leaf in self._leaves
         }
         shards = [(name, s) for name, scan in statement.scans.items() for s in scan.shards]
+        places = ChainMap(*map(places_in_order, statement.scans.values()))
         each_slot = _IMBALANCE * sum(shard.rows for _, shard in shards) / len(self._slots)
         room = {leaf.address: each_slot * leaf.slots for leaf in self._leaves}
         for name, shard in sorted(shards, key=lambda pair: -pair[1].rows):
-            fitting = (leaf for leaf in self._choices(shard) if room[leaf] >= shard.rows)
+            choices = self._choices(shard)
+            if shard.key in places:  # Where a stage that is cut by range would read it.
+                choices.insert(0, self._slots[int(places[shard.key] * len(self._slots))])
+            fitting = (leaf for leaf in choices if room[leaf] >= shard.rows)
             leaf = next(fitting, None) or max(room, key=room.__getitem__)
             room[leaf] -= shard.rows
             _emptiest(shares[leaf], shard.rows).shards[name].append(shard)

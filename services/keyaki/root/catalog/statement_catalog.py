@@ -5,9 +5,11 @@ The binder runs in a thread, and each look-up here waits on the event loop for t
 
 import asyncio
 from collections.abc import Coroutine, Iterator, Sequence
-from contextlib import contextmanager
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
+from itertools import islice
 from typing import Any, TypeVar
 
 from keyaki.core.catalog import DatasetName, Routine
@@ -25,15 +27,17 @@ from keyaki.root.catalog.names import Scope
 from keyaki.root.catalog.reads import Reads
 from keyaki.root.catalog.tables import table_source
 from keyaki.root.catalog.wildcards import wildcard_source
-from keyaki.sql import bind_statement, parse
+from keyaki.sql import Node, bind_statement, parse, table_paths
 from keyaki.sql.catalog import Environment, SqlFunction, TableSource
 from keyaki.sql.expressions import Column, Expr
 from keyaki.sql.relations import Project, Query
+from keyaki.sql.statements import Statement
 
 MAX_OBJECTS = 1000
 MAX_WILDCARD_TABLES = 5000
 MAX_VIEW_DEPTH = 16
 MAX_VIEW_TEXT = 12 * 1024 * 1024
+_MAX_FETCHED_AHEAD = 32
 
 _Result = TypeVar("_Result")
 
@@ -55,6 +59,7 @@ class StatementCatalog:
         self._principal = principal
         self._scope = scope
         self._snapshots: dict[tuple[TableName, int | None], Snapshot] = {}
+        self._coming: dict[TableName, Future[Snapshot]] = {}
         self._routines: dict[TableName, Routine] = {}
         self._open_views: list[TableName] = []
         self._names_read = 0
@@ -77,6 +82,23 @@ class StatementCatalog:
 
     def environment(self) -> Environment:
         return Environment(self, now=self.now, user=self._principal.name)
+
+    def bind(self, statement: Node, environment: Environment) -> Statement:
+        self._fetch_ahead(statement)
+        return bind_statement(statement, environment)
+
+    def _fetch_ahead(self, statement: Node) -> None:
+        """Asks for all its tables at once. Each costs a round trip to the object store."""
+        for path in islice(table_paths(statement), _MAX_FETCHED_AHEAD):
+            with suppress(QueryError):  # The binder will raise it, with its position.
+                name = self._scope.table(path)
+                if name not in self._coming and self._is_plain_table(name, path):
+                    self._coming[name] = self._start(self._gateway.snapshot(name))
+
+    def _is_plain_table(self, name: TableName, path: Sequence[str]) -> bool:
+        is_special = information_schema.is_metadata(path) or name.table.endswith("*")
+        may_read = self._principal.may_read(name.project, name.dataset)
+        return may_read and not is_special and not job_key_behind(name)
 
     def table(self, path: Sequence[str], as_of: Expr | None) -> TableSource:
         if information_schema.is_metadata(path):
@@ -132,7 +154,9 @@ class StatementCatalog:
         as_of_ms = None if as_of is None else self._instant(as_of)
         if (name, as_of_ms) not in self._snapshots:
             self._check_read(name)
-            self._snapshots[name, as_of_ms] = self._wait(self._gateway.snapshot(name, as_of_ms))
+            coming = self._coming.get(name) if as_of is None else None
+            coming = coming or self._start(self._gateway.snapshot(name, as_of_ms))
+            self._snapshots[name, as_of_ms] = coming.result()
         return self._snapshots[name, as_of_ms]
 
     def field_default(self, field: Field) -> Expr:
@@ -152,7 +176,7 @@ class StatementCatalog:
         try:
             with self._within(Scope.inside(name)):
                 nodes = parse(sql)
-                query = bind_statement(nodes[0], self.environment()) if len(nodes) == 1 else None
+                query = self.bind(nodes[0], self.environment()) if len(nodes) == 1 else None
         finally:
             self._open_views.pop()
         if not isinstance(query, Query):
@@ -239,4 +263,7 @@ class StatementCatalog:
             )
 
     def _wait(self, call: Coroutine[Any, Any, _Result]) -> _Result:
-        return asyncio.run_coroutine_threadsafe(call, self._loop).result()
+        return self._start(call).result()
+
+    def _start(self, call: Coroutine[Any, Any, _Result]) -> Future[_Result]:
+        return asyncio.run_coroutine_threadsafe(call, self._loop)

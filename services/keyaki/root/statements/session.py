@@ -29,7 +29,6 @@ from keyaki.root.engine.engine import result_target
 from keyaki.root.engine.progress import AttemptStats, Progress, StageStats
 from keyaki.root.statements.requests import QueryRequest
 from keyaki.root.statements.warehouse import Warehouse
-from keyaki.sql import bind_statement
 from keyaki.sql.catalog import Environment
 from keyaki.sql.expressions import Expr
 from keyaki.sql.relations import Query, Relation
@@ -95,7 +94,7 @@ class Session:
     def bind(self, node: Node, parameters: Parameters) -> Bound:
         """Blocks, so it is for a planning thread."""
         catalog = self.catalog()
-        statement = bind_statement(node, self.environment(catalog, parameters))
+        statement = catalog.bind(node, self.environment(catalog, parameters))
         plan = prepare(statement) if isinstance(statement, Query) else None
         return Bound(statement, catalog, plan)
 

@@ -16,6 +16,14 @@ def statement_text(node: Node) -> str:
     return str(node.meta["text"])
 
 
+def table_paths(node: Node) -> set[tuple[str, ...]]:
+    """A guess at the tables that a statement reads. Only the binder can tell for sure."""
+    sources = list(node.find_all(Table, exp.CTE))
+    aliases = {source.alias.lower() for source in sources}
+    tables = (s for s in sources if isinstance(s, Table) and not s.args.get("as_of"))
+    return {tuple(t.args["path"]) for t in tables if t.args["path"][0].lower() not in aliases}
+
+
 def _args(names: str) -> dict[str, bool]:
     return dict.fromkeys(names.split(), False)
 
