@@ -43,6 +43,7 @@ def _scan_seconds(bench: Workbench, ask: Asker, leaves: int) -> float:
 
 def _load(bench: Workbench, ask: Asker, leaves: int) -> _Load:
     with _cluster(bench, leaves) as cluster:
+        ask(cluster, "q06")  # Starts the spare slots, and warms the others.
         (root,) = cluster.services("root")
         before = {process: _cpu(process) for process in (root, *cluster.services("leaf"))}
         idle = {leaf: used_memory(leaf) for leaf in cluster.services("leaf")}

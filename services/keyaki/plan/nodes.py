@@ -81,6 +81,11 @@ class PartialTop(Top):
 
 
 @dataclass(frozen=True, eq=False)
+class RangeSort(Top):
+    """Sorts one task's range of the order. The tasks' outputs, end to end, are sorted."""
+
+
+@dataclass(frozen=True, eq=False)
 class PartialAggregate(Aggregate):
     """The groups of one task's share. A later `Aggregate` merges them."""
 
@@ -132,6 +137,7 @@ class Exchange:
     producer: Relation
     keys: tuple[Expr, ...] = ()
     partitions: int = 1
+    is_ranged: bool = False  # Its one key is not hashed: it is the partition's number.
     keep: bool = False  # More than one stage reads it, so leaves hold it until the attempt ends.
     stages: list[int] = field(default_factory=list)
     held: list[Held] = field(default_factory=list)

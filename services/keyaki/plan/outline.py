@@ -116,14 +116,10 @@ def _words(expr: Expr) -> str:
     match expr:
         case Column():
             return expr.name or "value"
+        case Literal(value=None):
+            return "NULL"
         case Literal(value=value):
-            return (
-                "NULL"
-                if value is None
-                else repr(value)
-                if isinstance(value, str | bytes)
-                else str(value)
-            )
+            return repr(value) if isinstance(value, str | bytes) else str(value)
         case Keyword():
             return expr.word
         case GetField():

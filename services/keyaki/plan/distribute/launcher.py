@@ -11,6 +11,7 @@ from keyaki.core.stages import Gather, Hold, Piece, StageReport, Task, Write
 from keyaki.core.tables import Shard, WriteTarget
 from keyaki.plan.distribute.runner import Runner, StagePlan, Strategy
 from keyaki.plan.distribute.sizing import Sizing
+from keyaki.plan.distribute.spread import spread_of
 from keyaki.plan.distribute.tasks import TaskMaker
 from keyaki.plan.distribute.waves import Waves, partition_of
 from keyaki.plan.estimates import estimate
@@ -31,13 +32,15 @@ class _Work:
     statement: Statement
     output: Hold | Gather | Write
     shown: Relation  # With the part that mixers run.
-    hash_keys: tuple[Expr, ...] = ()
+    split: str = ""  # How its output is partitioned, in words.
 
     @staticmethod
     def filling(exchange: Exchange, producer: Relation) -> "_Work":
-        keys = exchange.keys if exchange.partitions > 1 else ()
-        statement = statement_text(producer, extra=partition_of(exchange) if keys else None)
-        return _Work(producer, statement, Hold(exchange.partitions), producer, keys)
+        if exchange.partitions == 1:
+            return _Work(producer, statement_text(producer), Hold(), producer)
+        statement = statement_text(producer, extra=partition_of(exchange))
+        split = "Split into ranges" if exchange.is_ranged else f"Hash by {listed(exchange.keys)}"
+        return _Work(producer, statement, Hold(exchange.partitions), producer, split)
 
 
 class Launcher:
@@ -48,11 +51,14 @@ class Launcher:
         self.sizing = Sizing(runner.leaves, strategy)
 
     async def hold(
-        self, fragment: Relation, keys: Sequence[Expr] = (), partitions: int = 1
+        self, fragment: Relation, keys: Sequence[Expr] = (), partitions: int = 1, times: int = 1
     ) -> Read:
-        """Runs a fragment now. Its rows stay on the leaves that made them."""
+        """Runs a fragment now. Its rows stay on the leaves that made them.
+
+        So do its inputs, if they will be read more `times` than this once.
+        """
         exchange = Exchange(await self.settle(fragment), tuple(keys), partitions)
-        await self._fill(exchange, exchange.producer)
+        await self._fill(exchange, exchange.producer, times)
         exchange.rows = sum(held.rows for held in exchange.held)
         return Read.of(exchange, Delivery.SHUFFLE if keys else Delivery.SHARE)
 
@@ -95,10 +101,8 @@ class Launcher:
             )
             await all_or_none(fills)
             async for _ in self._fill_in_slices(waves, wave):
-                rounds, own = (
-                    self.sizing.rounds(work.fragment),
-                    waves.partitions(work.fragment, wave),
-                )
+                rounds = self.sizing.rounds(work.fragment)
+                own = waves.partitions(spread_of(work.fragment).partitions, wave)
                 tasks = self._tasks.make(work.fragment, work.statement, rounds, own)
                 runs.append(await self._stage(work, tasks, 1 / waves.count))
             self._release(waves.each_wave)
@@ -131,8 +135,8 @@ class Launcher:
     async def _stage(self, work: _Work, tasks: tuple[Task, ...], share: float) -> _Run:
         expected, reads = estimate(work.fragment), work.statement.reads
         steps = outline(work.shown)
-        if work.hash_keys:
-            steps = [f"Hash by {listed(work.hash_keys)}", *(f"  {step}" for step in steps)]
+        if work.split:
+            steps = [work.split, *(f"  {step}" for step in steps)]
         stage = StagePlan(
             id=self._runner.next_stage_id(),
             sql=work.statement.sql,

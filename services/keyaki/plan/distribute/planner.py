@@ -12,13 +12,14 @@ from keyaki.plan.distribute.aggregates import distribute_aggregate
 from keyaki.plan.distribute.joins import distribute_join
 from keyaki.plan.distribute.launcher import Launcher, planned_shuffle, whole
 from keyaki.plan.distribute.runner import Outcome, Runner, Strategy
+from keyaki.plan.distribute.sorts import distribute_top
 from keyaki.plan.distribute.spread import SPLIT, spread_of
 from keyaki.plan.distribute.subqueries import resolve_subqueries, with_broadcast_inputs
 from keyaki.plan.distribute.windows import distribute_window
 from keyaki.plan.distribute.writes import arranged_for
 from keyaki.plan.estimates import estimate
 from keyaki.plan.inspect import has_subquery
-from keyaki.plan.nodes import Delivery, Merged, PartialTop, Read, Reuse, ShardScan, Top
+from keyaki.plan.nodes import Delivery, RangeSort, Read, Reuse, ShardScan, Top
 from keyaki.plan.prepare import Plan
 from keyaki.plan.rewrites.fold_constants import fold
 from keyaki.plan.rewrites.prune_shards import prune_scan
@@ -42,7 +43,8 @@ async def execute(plan: Plan, runner: Runner, strategy: Strategy, target: WriteT
     try:
         fragment = await planner.distribute(plan.relation)
         is_small = not strategy.caution and estimate(fragment).bytes <= strategy.result_limit
-        if target.is_result and is_small:
+        is_in_ranges = any(isinstance(node, RangeSort) for node in fragment.walk())
+        if target.is_result and is_small and not is_in_ranges:
             return Outcome(frame=(await planner.launcher.gather(fragment, stored=True)).frame)
         fragment = arranged_for(target, fragment, planner.launcher.sizing)
         return Outcome(shards=await planner.launcher.write(fragment, target))
@@ -101,20 +103,8 @@ class Planner:
             case Window():
                 return await distribute_window(self, node)
             case Top() if spread_of(node.input).is_split:
-                return await self._top(node)
+                return await distribute_top(self, node)
         return node
-
-    async def _top(self, node: Top) -> Relation:
-        def cut(rows: Relation) -> Relation:
-            assert node.count is not None
-            return PartialTop(rows, node.keys, node.count + node.offset)
-
-        partial = node.input if node.count is None else cut(node.input)
-        size = estimate(partial).bytes
-        if self.launcher.sizing.is_mergeable(size):
-            merge = None if node.count is None else cut
-            return replace(node, input=Merged(partial.columns, partial, merge))
-        return replace(node, input=await self.grouped(partial, ()))
 
     async def _union(self, node: UnionAll) -> Relation:
         """Branches that any task can take a share of are fused. The others run first."""

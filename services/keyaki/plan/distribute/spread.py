@@ -17,7 +17,16 @@ from keyaki.plan.inspect import (
     remembered,
     subqueries,
 )
-from keyaki.plan.nodes import Delivery, Merged, PartialAggregate, PartialTop, Read, ShardScan, Top
+from keyaki.plan.nodes import (
+    Delivery,
+    Merged,
+    PartialAggregate,
+    PartialTop,
+    RangeSort,
+    Read,
+    ShardScan,
+    Top,
+)
 from keyaki.sql.expressions import Column, Expr
 from keyaki.sql.relations import (
     Aggregate,
@@ -138,6 +147,8 @@ def _spread(node: Relation) -> Spread:
             return _through(below, node.keys)
         case Window():
             _require(all(below.keeps_together(call.partition_by) for _, call in node.calls), node)
+        case RangeSort():
+            _require(below.cut is Cut.HASH, node)
         case Top():
             _require(not below.is_split or isinstance(node, PartialTop), node)
     return below

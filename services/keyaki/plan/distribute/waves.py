@@ -50,15 +50,17 @@ class Waves:
     def is_one_stage(self) -> bool:
         return self.count == 1 and self.sliced is None
 
-    def partitions(self, fragment: Relation, wave: int) -> list[int]:
-        every = range(spread_of(fragment).partitions)
-        return [partition for partition in every if partition // self.slots % self.count == wave]
+    def partitions(self, total: int, wave: int) -> range:
+        """Neighbours, so that ranges come out in order, and as many for one slot as for another."""
+        start, end = (total // self.slots * w // self.count * self.slots for w in (wave, wave + 1))
+        return range(start, total if wave == self.count - 1 else end)
 
     def producer(self, exchange: Exchange, wave: int) -> Relation:
         if self.count == 1:
             return exchange.producer
-        arguments = (partition_of(exchange), *map(integer, (self.slots, self.count, wave)))
-        return Filter(exchange.producer, Native(BOOL, "({0} // {1} % {2} = {3})", arguments))
+        own = self.partitions(exchange.partitions, wave)
+        arguments = (partition_of(exchange), integer(own[0]), integer(own[-1]))
+        return Filter(exchange.producer, Native(BOOL, "({0} BETWEEN {1} AND {2})", arguments))
 
 
 def partition_of(exchange: Exchange) -> Expr:
@@ -66,6 +68,8 @@ def partition_of(exchange: Exchange) -> Expr:
 
     DuckDB's own hash tables use the low and the top bits of the same hash, so this takes others.
     """
+    if exchange.is_ranged:
+        return exchange.keys[0]
     types = (key.type.logical().duckdb() for key in exchange.keys)
     literal = (text.replace("{", "{{").replace("}", "}}") for text in types)
     keys = ", ".join(f"CAST({{{i}}} AS {text})" for i, text in enumerate(literal))
@@ -82,8 +86,9 @@ def _can_rerun(exchange: Exchange) -> bool:
     """Whether every run of the producer is sure to give each row the same partition."""
     producer = exchange.producer
     for node in everything(producer):
-        has_results = isinstance(node, Aggregate) and bool(node.aggregates) and node is not producer
-        if has_results or isinstance(node, Top | Window):
+        has_results = isinstance(node, Aggregate) and bool(node.aggregates)
+        is_keyed_by_groups = node is producer and not exchange.is_ranged
+        if (has_results and not is_keyed_by_groups) or isinstance(node, Top | Window):
             return False
         if isinstance(node, Read) and node.exchange.rows is None and not _can_rerun(node.exchange):
             return False

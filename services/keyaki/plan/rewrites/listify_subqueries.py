@@ -135,18 +135,9 @@ def _packed(rows: _Rows, values: _Row, *place: Column) -> _Rows:
 def _sorted(rows: _Rows, keys: tuple[SortKey, ...]) -> _Rows:
     if not keys:
         return rows
-    parts: list[str] = []
-    for i, key in enumerate(keys):
-        direction = "DESC" if key.descending else "ASC"
-        order = f"'{direction} NULLS {'FIRST' if key.nulls_first else 'LAST'}'"
-        if key.expr.type.kind is Kind.FLOAT64:  # NaN comes before every number.
-            parts.append(f"NOT isnan({{{i}}}), {order}")
-        parts.append(f"{{{i}}}, {order}")
-    exprs = tuple(substitute(key.expr, rows.values) for key in keys)
-    template = f"struct_pack(k := create_sort_key({', '.join(parts)}), v := {{{len(keys)}}})"
-    keyed = _transform(
-        rows.list, (rows.item,), Native(rows.item.type, template, (*exprs, rows.item))
-    )
+    key = substitute(functions.sort_key(keys), rows.values)
+    pair = Native(rows.item.type, "struct_pack(k := {0}, v := {1})", (key, rows.item))
+    keyed = _transform(rows.list, (rows.item,), pair)
     ordered = Native(rows.list.type, "list_transform(list_sort({0}), lambda s: s.v)", (keyed,))
     return replace(rows, list=ordered)
 

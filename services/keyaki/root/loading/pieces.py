@@ -51,8 +51,8 @@ def text_pieces(store: ObjectStore, file: SourceFile, options: SourceOptions) ->
 
 
 def _shard_rows(total: int) -> float:
-    """A few shards for a modest load and a dozen for a big one, so that every slot has some."""
-    count = max(1, min(4, total // 100_000), min(12, total // 250_000), -(-total // 900_000))
+    """A few shards for a modest load and 16 or more for a big one, so every slot has some."""
+    count = max(1, min(4, total // 100_000), min(16, total // 120_000), -(-total // 900_000))
     return max(1, total / count)
 
 

@@ -78,11 +78,6 @@ def _bind_function(node: Node, name: str, safe: bool, scope: Scope) -> Aggregate
         args.append(scope.bind(having.expressions[0]))
     order, limit, where = get("order"), get("limit"), get("where")
     keys = [sort_key(key, scope.bind(key.this)) for key in order.expressions] if order else []
-    if get("distinct") and any(key.expr not in args for key in keys):
-        raise QueryError(
-            "An aggregate function that has both DISTINCT and ORDER BY arguments can only "
-            "ORDER BY expressions that are arguments to the function"
-        )
     call = functions.resolve_aggregate(
         name,
         args,

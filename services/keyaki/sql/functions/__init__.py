@@ -14,7 +14,6 @@ from keyaki.sql.functions import (  # noqa: F401  Each family fills the tables a
     aggregates,
     approximate,
     arithmetic,
-    collecting,
     comparisons,
     conditionals,
     dates,
@@ -46,6 +45,7 @@ from keyaki.sql.functions.arrays import make_array, make_struct
 from keyaki.sql.functions.calls import call_sql, is_volatile, keyword_positions, may_fail, resolve
 from keyaki.sql.functions.casts import cast, literal
 from keyaki.sql.functions.coercion import assign, can_coerce, coerce, supertype
+from keyaki.sql.functions.collecting import sort_key
 from keyaki.sql.functions.navigation import with_row_counts
 from keyaki.sql.functions.templates import literal_sql
 from keyaki.sql.functions.windows import order_sql, window_sql
@@ -71,6 +71,7 @@ __all__ = [
     "order_sql",
     "resolve",
     "resolve_aggregate",
+    "sort_key",
     "split_aggregate",
     "supertype",
     "window_sql",

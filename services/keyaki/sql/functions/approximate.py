@@ -4,6 +4,8 @@ Each slot reduces a group to a bounded list of weighted values, and those merge.
 small inputs. To find its top values, a slot first holds all of its share of the group.
 """
 
+from functools import partial
+
 from keyaki.core import types
 from keyaki.core.errors import QueryError
 from keyaki.core.types import INT64, Kind, Type
@@ -13,7 +15,7 @@ from keyaki.sql.functions.aggregation import define_aggregate, native, part
 from keyaki.sql.functions.arrays import make_struct
 from keyaki.sql.functions.calls import define, resolve
 from keyaki.sql.functions.casts import cast
-from keyaki.sql.functions.templates import constant, fail, let, python, unless
+from keyaki.sql.functions.templates import constant, fail, let, python, sortable, unless
 
 _MAX_RESULTS = 100_000
 # A draw of this size puts a median within about 0.16% of the middle.
@@ -59,7 +61,6 @@ def _sample(call: AggregateCall) -> str:
     """Evenly spaced values of a random draw, each weighing as many as it stands for."""
     chance = "hash(#0)" if call.distinct else "random()"
     draw = native("arg_min", f"{{'value': #0}}, {chance}, {_MAX_DRAWN}")
-    values = f"list_transform({draw}, lambda _item: _item.value)"
     rank = "(1 + ({}) * ({} - 1) // greatest(least(len(_sorted), #1) - 1, 1))".format
     each = "list_transform(range(least(len(_sorted), #1)), lambda _i: {})".format
     spaced = f"list_select(_sorted, {each(rank('_i', 'len(_sorted)'))})"
@@ -68,7 +69,7 @@ def _sample(call: AggregateCall) -> str:
     ends = "list_transform(_ends, lambda _end: {'value': _end, 'weight': 0})"
     return let(
         f"CASE WHEN _rows > 0 THEN CAST(list_zip({spaced}, {weights}) AS #type) || {ends} END",
-        _sorted=f"list_sort({values}, 'ASC', 'NULLS FIRST')",
+        _sorted=f"list_transform({_in_order(draw, call.args[0].type)}, lambda _item: _item.value)",
         _rows=native("count", "{'value': #0}"),
         _ends=_extremes(call),
     )
@@ -81,22 +82,30 @@ def _extremes(call: AggregateCall) -> str:
     return f"[{least}, max(#0)#over{numbers * (call.args[0].type == types.FLOAT64)}]"
 
 
+def _in_order(items: str, type_: Type) -> str:
+    """A list of structs, in GoogleSQL's order of their `value`."""
+    key = f"{sortable('_item.value', type_)}, 'ASC NULLS FIRST'"
+    if type_.kind is Kind.FLOAT64:
+        key = "-_item.value, 'DESC NULLS FIRST'"
+    keyed = f"list_transform({items}, lambda _item: {{'key': create_sort_key({key}), 'of': _item}})"
+    return f"list_transform(list_sort({keyed}), lambda _keyed: _keyed.of)"
+
+
 def _quantiles_form(call: Call) -> str:
-    floats = call.type.element.kind is Kind.FLOAT64
-    key = "-_item.value, 'DESC NULLS FIRST'" if floats else "_item.value, 'ASC NULLS FIRST'"
-    keyed = f"list_transform(#0, lambda _item: {{'key': create_sort_key({key}), 'item': _item}})"
-    weights = "list_transform(_sorted, lambda _each: _each.item.weight)"
+    weights = "list_transform(_sorted, lambda _item: _item.weight)"
     chosen = f"list_select(_sorted, {python('quantile_positions', weights, '#1')})"
-    values = f"list_transform({chosen}, lambda _each: _each.item.value)"
-    return f"CASE WHEN len(#0) > 0 THEN {let(values, _sorted=f'list_sort({keyed})')} END"
+    values = f"list_transform({chosen}, lambda _item: _item.value)"
+    quantiles = let(values, _sorted=_in_order("#0", call.type.element))
+    return f"CASE WHEN len(#0) > 0 THEN {quantiles} END"
 
 
-def _tallied(items: str) -> str:
+def _tallied(items: str, call: AggregateCall) -> str:
     """The `#1` heaviest of a list of weighted values, once the weights of equal values are added.
 
     Python adds them, because a DuckDB lambda that indexes a long list copies it again and again.
     """
-    keys = "list_transform(_all, lambda _item: create_sort_key(_item.value, 'ASC NULLS FIRST'))"
+    value = sortable("_item.value", call.type.element.members[0].type)
+    keys = f"list_transform(_all, lambda _item: create_sort_key({value}, 'ASC NULLS FIRST'))"
     weights = "list_transform(_all, lambda _item: CAST(_item.weight AS VARCHAR))"
     values = (
         "list_transform(list_select(_all, CAST(_top[1] AS BIGINT[])), lambda _item: _item.value)"
@@ -161,10 +170,12 @@ define_aggregate(
     merge="$tallies",
     result=lambda call: _weighted(call.args[0].type, INT64),
 )
-define_aggregate("$tally(T, INT64) -> ARRAY<T>", _tallied(native("list")), merge="$tallies")
+define_aggregate(
+    "$tally(T, INT64) -> ARRAY<T>", partial(_tallied, native("list")), merge="$tallies"
+)
 define_aggregate(
     "$tallies(ARRAY<T>, INT64) -> ARRAY<T>",
-    _tallied(f"flatten({native('list')})"),
+    partial(_tallied, f"flatten({native('list')})"),
     merge="$tallies",
 )
 define(

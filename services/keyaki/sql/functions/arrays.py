@@ -17,6 +17,7 @@ from keyaki.sql.functions.templates import (
     let,
     placeholders,
     python,
+    sortable,
     unless,
     word,
 )
@@ -122,7 +123,8 @@ def _timestamps(call: Call) -> str:
 def _bucket(call: Call) -> str:
     floats = call.args[0].type.kind is Kind.FLOAT64
     bad = "_bound IS NULL OR isnan(_bound)" if floats else "_bound IS NULL"
-    invalid = f"len(list_filter(#1, lambda _bound: {bad})) > 0 OR #1 != list_sort(#1)"
+    bounds = f"list_transform(#1, lambda _bound: {sortable('_bound', call.args[0].type)})"
+    invalid = f"len(list_filter(#1, lambda _bound: {bad})) > 0 OR {bounds} != list_sort({bounds})"
     failure = fail("RANGE_BUCKET needs boundaries in ascending order, with no NULL or NaN")
     known = "NOT isnan(#0)" if floats else "#0 IS NOT NULL"
     count = unless(invalid, failure, "len(list_filter(#1, lambda _bound: _bound <= #0))")

@@ -8,13 +8,13 @@ from keyaki.sql.functions.aggregates import is_present, only_where, require_cons
 from keyaki.sql.functions.aggregation import define_aggregate, native, part
 from keyaki.sql.functions.arrays import make_struct
 from keyaki.sql.functions.calls import define, resolve
-from keyaki.sql.functions.templates import word
+from keyaki.sql.functions.templates import sortable, word
 
 # Past this many rows, keeping a LIMIT's rows in a heap saves nothing.
 _MAX_HEAP = 10_000
 
 
-def _sort_key(keys: tuple[SortKey, ...]) -> Expr:
+def sort_key(keys: tuple[SortKey, ...]) -> Expr:
     """Bytes that sort as the keys do."""
     args: list[Expr] = []
     for key in keys:
@@ -27,7 +27,10 @@ def _sort_key(keys: tuple[SortKey, ...]) -> Expr:
 
 
 def _sort_key_form(call: Call) -> str:
-    pairs = (f"#{i}, '{word(call.args[i + 1])}'" for i in range(0, len(call.args), 2))
+    pairs = (
+        f"{sortable(f'#{i}', call.args[i].type)}, '{word(call.args[i + 1])}'"
+        for i in range(0, len(call.args), 2)
+    )
     return f"create_sort_key({', '.join(pairs)})"
 
 
@@ -40,7 +43,7 @@ def _collected(call: AggregateCall) -> Expr:
     limit = Literal(INT64, 2**62 if call.limit is None else min(call.limit, 2**62))
     if not call.order_by:
         return Call(result, "$first_values", (part(call, "$list", value), limit))
-    pair = make_struct([("key", _sort_key(call.order_by)), ("value", value)])
+    pair = make_struct([("key", sort_key(call.order_by)), ("value", value)])
     if 0 < limit.value <= _MAX_HEAP and not call.distinct:
         pairs = part(call, "$least", pair, limit)
     else:

@@ -161,7 +161,10 @@ def _extreme(call: Call) -> str:
     args = placeholders(call.args)
     nan = " WHEN isnan(greatest(#*)) THEN greatest(#*)" if any(map(may_be_nan, call.args)) else ""
     nulls = " OR ".join(f"{arg} IS NULL" for arg in args)
-    return f"(CASE WHEN {nulls} THEN NULL{nan} ELSE {call.name.lower()}(#*) END)"
+    extreme = f"{call.name.lower()}(#*)"
+    if call.type.kind is Kind.INTERVAL:  # DuckDB's own compares them field by field.
+        extreme = f"list_{'max' if call.name == 'GREATEST' else 'min'}([#*])"
+    return f"(CASE WHEN {nulls} THEN NULL{nan} ELSE {extreme} END)"
 
 
 _equatable, _ordered = refusing(*UNEQUATABLE), refusing(*UNORDERED)

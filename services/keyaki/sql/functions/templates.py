@@ -55,6 +55,11 @@ def nested(form: str, value: str, type_: Type | None = None) -> str:
     return _MARK.sub(lambda found: marks.get(found[1], found[0]), form)
 
 
+def sortable(value: str, type_: Type) -> str:
+    """For sort keys and list sorts, which unlike ORDER BY would put 700 hours before one day."""
+    return f"normalized_interval({value})" if type_.kind is Kind.INTERVAL else value
+
+
 def raises(form: str) -> bool:
     return "#[" in form or "#safe" in form
 
