@@ -86,11 +86,11 @@ def test_numeric_arithmetic_is_exact_at_every_width(warehouse, operator):
 
     def number():
         scale = generator.randint(0, 9)
-        digits = generator.randint(1, generator.choice([9, 20, 29]) + scale)
+        digits = generator.randint(1, generator.choice([5, 9, 9, 20, 29]) + scale)
         unscaled = generator.choice([10**digits - 1, generator.randrange(1, 10**digits)])
         return Decimal(unscaled * generator.choice([1, -1])).scaleb(-scale)
 
-    for _ in range(60):
+    for _ in range(120):
         with localcontext(prec=100, rounding=ROUND_HALF_UP):
             left, right = number(), number()
             exact = {"+": left + right, "-": left - right, "*": left * right, "/": left / right}

@@ -122,6 +122,6 @@ async def test_what_cannot_be_loaded_unchanged_is_named(loads, contents, message
 async def test_a_sorted_file_gives_several_disjoint_shards(loads, row_group_size):
     await loads.run("parquet", parquet(row_group_size, id=np.arange(1_000_000)))
     stats = [shard.columns["id"] for shard in loads.gateway.shards()]
-    assert 3 <= len(stats) <= 5
+    assert 5 <= len(stats) <= 9
     assert (stats[0].low, stats[-1].high) == (0, 999_999)
     assert all(before.high + 1 == after.low for before, after in pairwise(stats))

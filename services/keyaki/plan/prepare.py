@@ -7,10 +7,9 @@ from functools import cached_property
 from keyaki.core.tables import Snapshot
 from keyaki.core.types import Type
 from keyaki.plan.bounds import leaf_paths
-from keyaki.plan.build import only
 from keyaki.plan.estimates import estimate
 from keyaki.plan.inspect import everything
-from keyaki.plan.nodes import Reuse, ShardScan
+from keyaki.plan.nodes import ShardScan
 from keyaki.plan.rewrites.count_from_metadata import count_from_metadata
 from keyaki.plan.rewrites.decorrelate import decorrelate
 from keyaki.plan.rewrites.defer_scalar_errors import defer_scalar_errors
@@ -20,6 +19,7 @@ from keyaki.plan.rewrites.guard_subqueries import guard_subqueries
 from keyaki.plan.rewrites.limit_row_numbers import limit_row_numbers
 from keyaki.plan.rewrites.listify_subqueries import listify_subqueries
 from keyaki.plan.rewrites.name_operands import name_operands
+from keyaki.plan.rewrites.narrow_ctes import narrow_ctes
 from keyaki.plan.rewrites.order_joins import order_joins
 from keyaki.plan.rewrites.place_ctes import place_ctes
 from keyaki.plan.rewrites.prune_columns import prune_columns
@@ -28,7 +28,6 @@ from keyaki.plan.rewrites.prune_shards import check_partition_filters, prune_sha
 from keyaki.plan.rewrites.push_filters import push_filters
 from keyaki.plan.rewrites.settle_order import settle_order
 from keyaki.plan.rewrites.spell_out_in import spell_out_in
-from keyaki.sql.expressions import Column
 from keyaki.sql.limits import bounded_recursion
 from keyaki.sql.relations import Query, Relation
 
@@ -39,7 +38,7 @@ _LIGHT_BYTES = 32 * 2**20
 class Plan:
     relation: Relation
     names: tuple[str, ...]
-    # For the body of each `Reuse`, the same rows with only the columns that some use picks.
+    # For the body of each `Reuse`, only the rows and columns that some use wants.
     bodies: dict[Relation, Relation]
 
     @property
@@ -77,7 +76,7 @@ class Plan:
 @bounded_recursion()
 def prepare(query: Query) -> Plan:
     relation = _rewrite(place_ctes(query.relation, _rewrite))
-    plan = Plan(relation, query.names, _pruned_bodies(relation))
+    plan = Plan(relation, query.names, narrow_ctes(relation, _arrange))
     for tree in (relation, *plan.bodies.values()):
         check_partition_filters(tree)
     return plan
@@ -122,32 +121,3 @@ def _arrange(relation: Relation) -> Relation:
     ):
         relation = rewrite(relation)
     return relation
-
-
-def _pruned_bodies(relation: Relation) -> dict[Relation, Relation]:
-    inner_first: dict[Relation, None] = {}
-
-    def visit(tree: Relation) -> None:
-        for use in _uses(tree):
-            if use.body not in inner_first:
-                visit(use.body)
-                inner_first[use.body] = None
-
-    picked: dict[Relation, set[Column]] = {}
-
-    def note_picks(tree: Relation) -> None:
-        for use in _uses(tree):
-            picked.setdefault(use.body, set()).update(use.picks)
-
-    visit(relation)
-    note_picks(relation)
-    bodies: dict[Relation, Relation] = {}
-    for body in reversed(inner_first):
-        if body in picked:
-            bodies[body] = prune_columns(only(body, (c for c in body.columns if c in picked[body])))
-            note_picks(bodies[body])
-    return bodies
-
-
-def _uses(tree: Relation) -> Iterator[Reuse]:
-    return (node for node in everything(tree) if isinstance(node, Reuse))

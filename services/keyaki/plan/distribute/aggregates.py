@@ -1,5 +1,6 @@
 """GROUP BY: in place if groups already lie together, else merged by mixers, else shuffled."""
 
+import math
 from dataclasses import replace
 
 from keyaki.core.types import INT64
@@ -29,7 +30,10 @@ async def distribute_aggregate(context: Context, node: Aggregate) -> Relation:
     avoids_reuse = context.strategy.caution and spread.cut is Cut.HASH and phases is not None
     if spread.keeps_together(exprs) and not avoids_reuse:
         return node
-    is_small = not node.keys or sizing.is_mergeable(groups.bytes)
+    is_small = not node.keys or (
+        sizing.is_mergeable(groups.bytes)
+        and _most_groups(node) * groups.width <= context.strategy.result_limit
+    )
     if phases is None or not is_small:
         for expr in exprs:
             if (ranged := cut_by_range(rows, expr)) is not None and not avoids_reuse:
@@ -48,6 +52,13 @@ async def distribute_aggregate(context: Context, node: Aggregate) -> Relation:
     else:
         merged = await context.grouped(partial, keys)
     return phases.finish(phases.merge(merged, keys), keys)
+
+
+def _most_groups(node: Aggregate) -> float:
+    """If no filter drops a row. Filters are often misjudged, and an overflow costs an attempt."""
+    rows = estimate(node.input)
+    combinations = math.prod(rows.profile(expr).distinct for _, expr in node.keys)
+    return min(combinations, max(estimate(below).rows for below in node.input.walk()))
 
 
 def _reduces_little(node: Aggregate, slots: int) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from keyaki.core.types import BOOL
 from keyaki.plan.build import (
     all_of,
+    any_of,
     bottom_up,
     call,
     case,
@@ -56,21 +57,25 @@ def _over_copies(node: GroupingSets, rows: Relation, keys: list[Column], calls: 
         members = [integer(i) for i, keys_in in enumerate(node.sets) if place in keys_in]
         is_member = call("$in", index, *members) if members else FALSE
         masked.append((column, case(is_member, key, null(key.type))))
-    is_real = Column.new("is_real", BOOL)
-    items = (*masked, (is_real, TRUE), *passed(rows.columns))
-    copies: Relation = Project(Join(JoinKind.INNER, rows, indexes), items)
     # An empty set has its row even over no input, so it is seeded with one that does not count.
-    if totals := [i for i, keys_in in enumerate(node.sets) if not keys_in]:
-        nulls = [null(column.type) for column in copies.columns[1:]]
-        seeds = Values(
-            tuple(map(fresh, copies.columns)), tuple((integer(i), *nulls) for i in totals)
-        )
-        copies = UnionAll(copies.columns, (copies, seeds))
+    condition: Expr = TRUE
+    if totals := [integer(i) for i, keys_in in enumerate(node.sets) if not keys_in]:
+        is_real = Column.new("is_real", BOOL)
+        rows, condition = _seeded(rows, is_real), any_of([is_real, call("$in", index, *totals)])
         calls = tuple(
             (column, replace(a, where=all_of([is_real, *filter(None, [a.where])])))
             for column, a in calls
         )
+    copies = Project(
+        Join(JoinKind.INNER, rows, indexes, condition), (*masked, *passed(rows.columns))
+    )
     return Aggregate(copies, passed(column for column, _ in masked), calls)
+
+
+def _seeded(rows: Relation, is_real: Column) -> Relation:
+    real = Project(rows, ((is_real, TRUE), *passed(rows.columns)))
+    seed = (FALSE, *(null(column.type) for column in rows.columns))
+    return UnionAll(real.columns, (real, Values(tuple(map(fresh, real.columns)), (seed,))))
 
 
 def _with_plain_arguments(

@@ -69,16 +69,33 @@ def _numeric_product(call: Call) -> str:
 
 
 def numeric_quotient(dividend: str, left: Type, divisor: str, right: Type) -> str:
-    """Rounds half away from zero, in 128-bit integers where the operands leave room."""
-    room = _MAX_DIGITS - 1 - MAX_SCALE - max(left.scale, right.scale)
-    scaled = f"{_unscaled(dividend, left)} * {10 ** (MAX_SCALE + right.scale - left.scale)}"
-    rounded = "(2 * _dividend + sign(_dividend) * abs(_divisor)) // (2 * _divisor)"
-    quotient = let(rounded, _dividend=scaled, _divisor=_unscaled(divisor, right))
-    form = f"CAST(CAST({quotient} AS DECIMAL(38,0)) * 0.000000001 AS #type)"
-    if max(whole_digits(left), whole_digits(right)) <= room:
-        return form
-    slow = python("numeric_divide", f"CAST({dividend} AS VARCHAR)", divisor)
-    return f"if(abs({dividend}) < {10**room} AND abs({divisor}) < {10**room}, {form}, {slow})"
+    """Rounds half away from zero, in the narrowest integers that the operands leave room in."""
+
+    def in_integers(precision: int) -> str:
+        shift = 10 ** (MAX_SCALE + right.scale - left.scale)
+        quotient = let(
+            "(2 * _dividend + sign(_dividend) * abs(_divisor)) // (2 * _divisor)",
+            _dividend=f"{_unscaled(dividend, left, precision)} * {shift}",
+            _divisor=_unscaled(divisor, right, precision),
+        )
+        return f"CAST(CAST({quotient} AS DECIMAL({precision},0)) * 0.000000001 AS #type)"
+
+    def if_within(whole: int, form: str, otherwise: str) -> str:
+        if max(whole_digits(left), whole_digits(right)) <= whole:
+            return form
+        fits = f"abs({dividend}) < {10**whole} AND abs({divisor}) < {10**whole}"
+        return f"if({fits}, {form}, {otherwise})"
+
+    scale = max(left.scale, right.scale)
+    slow = f"CAST({python('numeric_divide', f'CAST({dividend} AS VARCHAR)', divisor)} AS #type)"
+    wide = if_within(_MAX_DIGITS - 1 - MAX_SCALE - scale, in_integers(_MAX_DIGITS), slow)
+    room = min(_INT64_DIGITS - MAX_SCALE - right.scale, _INT64_DIGITS - 2 * scale)
+    return if_within(room, in_integers(_INT64_DIGITS), wide) if room > 2 else wide
+
+
+def _quotient_type(call: Call) -> Type:
+    left, right = (arg.type for arg in call.args)
+    return digits(whole_digits(left) + right.scale, MAX_SCALE)
 
 
 def _numeric_quotient(call: Call) -> str:
@@ -86,8 +103,10 @@ def _numeric_quotient(call: Call) -> str:
     return _divisor_checked(call, numeric_quotient("#0", left, "#1", right))
 
 
-def _unscaled(value: str, type_: Type) -> str:
-    return f"CAST(CAST({value} AS DECIMAL(38,{type_.scale})) * {10**type_.scale} AS HUGEINT)"
+def _unscaled(value: str, type_: Type, precision: int) -> str:
+    integer = "BIGINT" if precision <= _INT64_DIGITS else "HUGEINT"
+    decimal = f"CAST({value} AS DECIMAL({precision},{type_.scale}))"
+    return f"CAST({decimal} * {10**type_.scale} AS {integer})"
 
 
 def _divisor_checked(call: Call, form: str) -> str:
@@ -136,7 +155,12 @@ define("$add|$sub(NUMERIC, NUMERIC) -> NUMERIC", _numeric_sum, rewrite=typed(_su
 define(
     "$mul(NUMERIC, NUMERIC) -> NUMERIC", _numeric_product, rewrite=typed(_product_type), fails=True
 )
-define("$div(NUMERIC, NUMERIC) -> NUMERIC", _numeric_quotient, fails=True)
+define(
+    "$div(NUMERIC, NUMERIC) -> NUMERIC",
+    _numeric_quotient,
+    rewrite=typed(_quotient_type),
+    fails=True,
+)
 define("$neg(INT64) -> INT64", "(0 - #0)", rewrite=_negated, fails=True)
 define("$neg(FLOAT64|NUMERIC) -> SAME", "(-#0)", rewrite=_negated)
 
