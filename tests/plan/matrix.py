@@ -16,6 +16,7 @@ MATRIX = {
         simulated_leaves(2, slot_memory=6000, hold_memory=2000),
         Strategy(broadcast_threshold=200, merge_limit=200, result_limit=1000),
     ),
+    "2 leaves, third attempt": (simulated_leaves(2, hold_memory=20_000), Strategy(caution=2)),
 }
 
 

@@ -6,6 +6,7 @@ between their bounds, and columns independent.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -30,6 +31,7 @@ from keyaki.sql.relations import (
 
 _SAMPLED_SHARDS = 64
 _ARRAY_LENGTH = 5
+_FAR_WIDER = 4
 _UNKNOWN_SELECTIVITY = 0.3
 _PATTERN_SELECTIVITY = 0.1
 # Nothing is known of aggregates' values. Hoping for few rows gets them counted before use.
@@ -48,6 +50,8 @@ class Profile:
     high: float | None = None
     origin: ShardScan | None = None
     path: str = ""
+    kept: float = 1  # The share of its distinct values that filters on it have left.
+    carriers: float = math.inf  # How many rows had it, before a join repeated them.
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,18 @@ class Estimate:
         return Profile(width, min(distinct, _most_values(expr)))
 
     def distinct(self, *exprs: Expr) -> float:
-        return max(1.0, min(self.rows, math.prod(self.profile(e).distinct for e in exprs)))
+        return max(1.0, min(self.rows, self.combinations(*exprs)))
+
+    def combinations(self, *exprs: Expr) -> float:
+        """Columns of one table combine in no more ways than it gave rows."""
+        tables: defaultdict[object, list[Profile]] = defaultdict(list)
+        for expr in exprs:
+            profile = self.profile(expr)
+            tables[profile.origin or expr].append(profile)
+        return math.prod(
+            min(math.prod(max(1, p.distinct * p.kept) for p in own), max(p.carriers for p in own))
+            for own in tables.values()
+        )
 
 
 def _most_values(expr: Expr) -> float:
@@ -128,6 +143,11 @@ def estimate(node: Relation) -> Estimate:
     return _unary(node, estimate(node.inputs[0])) if node.inputs else _plain(node, 100)
 
 
+def most_rows(relation: Relation) -> float:
+    """What its largest step is expected to give, which is a bound if no filter drops a row."""
+    return max(estimate(node).rows for node in relation.walk())
+
+
 def _unary(node: Relation, below: Estimate) -> Estimate:
     rows, profiles = below.rows, {column: below.profile(column) for column in node.columns}
     match node:
@@ -135,6 +155,9 @@ def _unary(node: Relation, below: Estimate) -> Estimate:
             rows = max(1, rows * _HAVING_SELECTIVITY)
         case Filter():
             rows = max(min(rows, 1), rows * selectivity(node.condition, below))
+            for column, own in profiles.items():
+                if tests := [c for c in conjuncts(node.condition) if _lists_values(c, column)]:
+                    profiles[column] = replace(own, kept=min(_share(c, below) for c in tests))
         case Project():
             profiles = {column: below.profile(expr) for column, expr in node.items}
         case Aggregate():
@@ -145,8 +168,19 @@ def _unary(node: Relation, below: Estimate) -> Estimate:
         case Unnest():
             rows *= _array_length(node.array) * selectivity(node.condition, below)
             array = below.profile(node.array)
-            profiles[node.element] = replace(array, width=_width(node.element.type))
+            profiles[node.element] = replace(
+                array, width=_width(node.element.type), carriers=math.inf
+            )
     return Estimate(rows, profiles)
+
+
+def _lists_values(condition: Expr, column: Column) -> bool:
+    match condition:
+        case Call(name="$or"):
+            return all(_lists_values(option, column) for option in condition.args)
+        case Call(name="$eq" | "$in", args=(first, *values)) if first == column:
+            return all(isinstance(value, Literal) for value in values)
+    return False
 
 
 def _array_length(array: Expr) -> float:
@@ -178,7 +212,12 @@ def _join(node: Join) -> Estimate:
     kept = {JoinKind.LEFT: left.rows, JoinKind.RIGHT: right.rows}.get(node.kind, 0)
     if node.kind is JoinKind.FULL:
         kept = max(left.rows, right.rows)
-    return Estimate(max(matches, kept), {**left.columns, **right.columns})
+    columns = {
+        column: profile if profile.carriers <= side.rows else replace(profile, carriers=side.rows)
+        for side in (left, right)
+        for column, profile in side.columns.items()
+    }
+    return Estimate(max(matches, kept), columns)
 
 
 def key_domain(side: Estimate, key: Expr) -> float:
@@ -188,20 +227,35 @@ def key_domain(side: Estimate, key: Expr) -> float:
 
 
 def joined_rows(left: Estimate, right: Estimate, keys: Sequence[tuple[Expr, Expr]]) -> float:
-    # Keys that one side takes from one table are a composite key, which is likely to be unique in
-    # a table of the smaller side.
-    tables = [(left.profile(a).origin, right.profile(b).origin) for a, b in keys]
-    side = min((0, 1), key=lambda side: len({pair[side] for pair in tables}))
-    rows = left.rows * right.rows
-    for table in {pair[side] for pair in tables}:
-        own = [i for i, pair in enumerate(tables) if pair[side] is table]
-        sizes = [max(key_domain(left, keys[i][0]), key_domain(right, keys[i][1])) for i in own]
-        unique = min(
-            max(estimate(scan).rows if (scan := tables[i][s]) else whole.rows for i in own)
-            for s, whole in enumerate((left, right))
+    # Keys between the same two tables are a composite key, likely to be unique in the smaller.
+    domains: defaultdict[tuple[ShardScan | None, ...], list[float]] = defaultdict(list)
+    for a, b in keys:
+        domains[left.profile(a).origin, right.profile(b).origin].append(
+            _shared_domain(left, a, right, b)
         )
+    rows = left.rows * right.rows
+    for tables, sizes in domains.items():
+        sides = zip(tables, (left, right), strict=True)
+        unique = min(estimate(scan).rows if scan else side.rows for scan, side in sides)
         rows /= max(*sizes, min(math.prod(sizes), unique))
     return max(rows, min(left.rows, right.rows, 1))
+
+
+def _shared_domain(left: Estimate, a: Expr, right: Estimate, b: Expr) -> float:
+    """The number of values that two equal keys are drawn from.
+
+    A calendar reaches far beyond the facts that refer to it. If a filter leaves few of its days,
+    those are taken to be days that the facts have.
+    """
+    pairs = sorted([(left, a), (right, b)], key=lambda pair: key_domain(*pair))
+    (facts, reference), (calendar, day) = pairs
+    used = key_domain(facts, reference)
+    is_far_wider = _span(calendar.profile(day)) > _FAR_WIDER * _span(facts.profile(reference))
+    return used if is_far_wider and calendar.distinct(day) <= used else key_domain(calendar, day)
+
+
+def _span(profile: Profile) -> float:
+    return math.nan if profile.low is None or profile.high is None else profile.high - profile.low
 
 
 def selectivity(condition: Expr, rows: Estimate) -> float:
@@ -262,7 +316,7 @@ def _stored(scan: ShardScan, path: str, type_: Type) -> Profile:
     size = sum(s.columns[leaf].bytes for s in shards for leaf in leaves if leaf in s.columns)
     width = size / rows if size and type_.kind is not Kind.NUMERIC else _width(type_)
     stats = [shard.columns[path] for shard in shards if path in shard.columns]
-    counts = [s.distinct for s in stats if s.distinct is not None]
+    counts = [s.distinct or 1 for s in stats if s.distinct is not None]  # NULL makes a group too.
     distinct = float(max(counts, default=math.inf))
     if counts and (sum(counts) > rows / 2 or are_disjoint(shards, path)):
         distinct = sum(counts) * len(scan.shards) / len(shards)

@@ -8,7 +8,7 @@ from keyaki.plan.build import call, extended, fresh, integer, only
 from keyaki.plan.distribute.context import Context
 from keyaki.plan.distribute.ranges import cut_by_range
 from keyaki.plan.distribute.spread import Cut, spread_of
-from keyaki.plan.estimates import estimate
+from keyaki.plan.estimates import estimate, most_rows
 from keyaki.plan.inspect import columns_of, is_volatile
 from keyaki.plan.nodes import Merged, PartialAggregate
 from keyaki.plan.phases import Calls, Phases
@@ -57,8 +57,7 @@ async def distribute_aggregate(context: Context, node: Aggregate) -> Relation:
 def _most_groups(node: Aggregate) -> float:
     """If no filter drops a row. Filters are often misjudged, and an overflow costs an attempt."""
     rows = estimate(node.input)
-    combinations = math.prod(rows.profile(expr).distinct for _, expr in node.keys)
-    return min(combinations, max(estimate(below).rows for below in node.input.walk()))
+    return min(math.prod(rows.profile(e).distinct for _, e in node.keys), most_rows(node.input))
 
 
 def _reduces_little(node: Aggregate, slots: int) -> bool:

@@ -11,7 +11,6 @@ from keyaki.plan.distribute.key_filters import KeyFilter
 from keyaki.plan.distribute.launcher import planned_shuffle, whole
 from keyaki.plan.distribute.ranges import cut_by_range, is_stored_in_order
 from keyaki.plan.distribute.spread import REPLICATED, Cut, is_sound, spread_of
-from keyaki.plan.estimates import estimate
 from keyaki.plan.inspect import can_replicate, drops_unmatched, join_keys
 from keyaki.plan.nodes import Delivery, Read
 from keyaki.sql.expressions import Expr
@@ -26,8 +25,9 @@ class _JoinPlanner:
     def __init__(self, context: Context, join: Join) -> None:
         self._context, self._join = context, join
         self._launcher, self._sizing = context.launcher, context.launcher.sizing
+        self._bytes = self._sizing.bytes_of
         pairs = join_keys(join)
-        sizes, copyable = [_bytes(side) for side in join.inputs], can_replicate(join.kind)
+        sizes, copyable = [self._bytes(side) for side in join.inputs], can_replicate(join.kind)
         small = 0 if sizes[0] < sizes[1] else 1
         if not copyable[small] and (not pairs or self._sizing.is_small(sizes[1 - small])):
             small = 1 - small
@@ -50,13 +50,16 @@ class _JoinPlanner:
         if not self._small_keys:
             return await self._without_keys(small, large)
         may_copy = _has_run(small) and (self._can_copy_small or not spread_of(large).is_split)
-        if may_copy and self._sizing.should_broadcast(_bytes(small), _bytes(large)):
+        if may_copy and self._should_broadcast(small, large):
             return self._of(await self._everywhere(small), large)
-        if self._can_copy_large and self._sizing.should_broadcast(_bytes(large), _bytes(small)):
+        if self._can_copy_large and self._should_broadcast(large, small):
             large = await self._launcher.hold(large)  # The estimates had the sides reversed.
-            if self._sizing.should_broadcast(_bytes(large), _bytes(small)):
+            if self._should_broadcast(large, small):
                 return self._of(small, whole(large))
         return await self._shuffled(small, large)
+
+    def _should_broadcast(self, side: Relation, other: Relation) -> bool:
+        return self._sizing.should_broadcast(self._bytes(side), self._bytes(other))
 
     async def _sides(self) -> tuple[Relation, Relation]:
         hoped = KeyFilter.best(self._small, self._large, self._filter_pairs)
@@ -74,16 +77,15 @@ class _JoinPlanner:
     async def _small_side(self) -> Relation:
         """Run at once, unless it may not have to move at all, or may not fit."""
         small = await self._context.on_leaves(self._small)
-        size, other = _bytes(small), _bytes(self._large)
+        size, other = self._bytes(small), self._bytes(self._large)
         if spread_of(small) == REPLICATED or _has_run(small):
             return small
         if not (self._can_copy_small and self._sizing.is_small(size)):
             for ours, theirs in zip(self._small_keys, self._large_keys, strict=True):
                 if is_stored_in_order(self._large, theirs) and _by_range(small, ours) is not None:
                     return small
-        if not self._small_keys or (
-            self._can_copy_small and self._sizing.should_broadcast(size, other)
-        ):
+        is_copied = self._can_copy_small and self._should_broadcast(small, self._large)
+        if is_copied or not self._small_keys:
             return await self._launcher.hold(small)
         if self._hashed_on(small, self._small_keys) or self._sizing.waves(size + other) > 1:
             return small
@@ -132,7 +134,7 @@ class _JoinPlanner:
 
     def _partitions(self, small: Relation, large: Relation) -> int:
         # The large side is not built into a table, but a task holds its partition of it.
-        return self._sizing.partitions(_bytes(small) + _bytes(large) / 3)
+        return self._sizing.partitions(self._bytes(small) + self._bytes(large) / 3)
 
     def _of(self, small: Relation, large: Relation) -> Relation:
         left, right = (small, large) if self._small_is_left else (large, small)
@@ -145,9 +147,3 @@ def _by_range(side: Relation, key: Expr) -> Relation | None:
 
 def _has_run(side: Relation) -> bool:
     return isinstance(side, Read) and side.exchange.rows is not None
-
-
-def _bytes(side: Relation) -> float:
-    if isinstance(side, Read) and side.exchange.bytes and side.exchange.rows is not None:
-        return side.exchange.bytes
-    return estimate(side).bytes

@@ -119,7 +119,7 @@ class Launcher:
             yield
             return
         work = _Work.filling(exchange, waves.producer(exchange, wave))
-        rounds = self.sizing.slices(estimate(exchange.producer).bytes)
+        rounds = self.sizing.slices(self.sizing.bytes_of(exchange.producer))
         tasks = self._tasks.make(work.fragment, work.statement, rounds, ())
         batches = self._tasks.in_batches(tasks)
         runs: list[_Run] = []

@@ -73,7 +73,8 @@ class Planner:
     async def grouped(self, fragment: Relation, keys: Sequence[Expr]) -> Relation:
         if not keys:
             return whole(await self.launcher.hold(fragment), Delivery.GATHER)
-        partitions = self.launcher.sizing.partitions(estimate(fragment).bytes)
+        sizing = self.launcher.sizing
+        partitions = sizing.partitions(sizing.bytes_of(fragment))
         return planned_shuffle(fragment, list(dict.fromkeys(keys)), partitions)
 
     def abandon(self) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from keyaki.plan.distribute.runner import Leaf, Strategy
 from keyaki.plan.distribute.spread import spread_of
-from keyaki.plan.estimates import estimate
-from keyaki.plan.nodes import ShardScan
+from keyaki.plan.estimates import estimate, most_rows
+from keyaki.plan.nodes import Read, ShardScan
 from keyaki.sql.relations import Aggregate, Join, Relation
 
 # A hash table, with its input beside it, takes several times the bytes of its rows.
@@ -19,11 +19,21 @@ class Sizing:
         self._strategy = strategy
         self._leaves = len(leaves)
         self._doubt: int = 4**strategy.caution
+        self._wave_doubt: float = 2.5**strategy.caution
         self._task_bytes = min(leaf.slot_memory for leaf in leaves) / _WORKING_FACTOR
         self._leaf_bytes = min(leaf.hold_memory for leaf in leaves) / 2
         # All of a task's columns must be in the cache at once. A folder is read with no cache.
         self._scan_bytes = min(leaf.cache_size / (leaf.slots + 2) or math.inf for leaf in leaves)
         self.slots = sum(leaf.slots for leaf in leaves)
+
+    def bytes_of(self, rows: Relation) -> float:
+        """Measured, if they have run. After two overflows, no filter is trusted to drop rows."""
+        if isinstance(rows, Read) and rows.exchange.bytes and rows.exchange.rows is not None:
+            return rows.exchange.bytes
+        expected = estimate(rows)
+        if self._strategy.caution < 2:
+            return expected.bytes
+        return max(expected.bytes, most_rows(rows) * expected.width / self._wave_doubt)
 
     def partitions(self, size: float) -> int:
         return self.slots * self._rounds_for(size)
@@ -45,8 +55,7 @@ class Sizing:
         return int(min(rounds * self._doubt, _MAX_ROUNDS))
 
     def waves(self, size: float) -> int:
-        doubted: float = size * 2.5**self._strategy.caution
-        return max(1, math.ceil(doubted / (self._leaves * self._leaf_bytes)))
+        return max(1, math.ceil(size * self._wave_doubt / (self._leaves * self._leaf_bytes)))
 
     def slices(self, size: float) -> int:
         """A slice is held beside a wave of the other input, and beside what its readers fetch."""

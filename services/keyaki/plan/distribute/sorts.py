@@ -26,7 +26,7 @@ async def distribute_top(context: Context, node: Top) -> Relation:
     """The node's input is already a fragment, and a split one."""
     launcher = context.launcher
     rows = node.input if node.count is None else _first(node, node.input)
-    size = estimate(rows).bytes
+    size = launcher.sizing.bytes_of(rows) if node.count is None else estimate(rows).bytes
     if launcher.sizing.is_mergeable(size):
         return _merged(node, rows)
     if node.count is not None or launcher.sizing.slices(size) == 1:

@@ -7,18 +7,20 @@ join, also comes in *slices*: a few of its producer's tasks at a time.
 
 from dataclasses import dataclass
 
-from keyaki.core.types import BOOL, INT64
+from keyaki.core.types import BOOL, INT64, Kind
 from keyaki.plan.build import integer
 from keyaki.plan.distribute.sizing import Sizing
 from keyaki.plan.distribute.spread import Cut, is_divisible, spread_of
-from keyaki.plan.estimates import estimate
 from keyaki.plan.inspect import everything, has_volatile
 from keyaki.plan.nodes import Exchange, Native, Read, Top
-from keyaki.sql.expressions import Expr
+from keyaki.sql.expressions import AggregateCall, Expr
 from keyaki.sql.relations import Aggregate, Filter, Relation, Window
 
 # Waves within waves multiply. Past this, failing for memory is kinder than running for days.
 _MAX_RERUNS = 64
+_ORDER_FREE = frozenset(
+    {"COUNT", "COUNTIF", "SUM", "AVG", "MIN", "MAX", "$count_total", "$total", "$min", "$max"}
+)
 
 
 @dataclass(frozen=True)
@@ -35,13 +37,13 @@ class Waves:
     def of(fragment: Relation, sizing: Sizing, times: int = 1) -> "Waves":
         """`times` is how often the waves of later stages will run this fragment."""
         reads = [n for n in fragment.walk() if isinstance(n, Read) and n.exchange.rows is None]
-        reads.sort(key=lambda read: estimate(read).bytes)
-        if sizing.waves(sum(estimate(read).bytes for read in reads)) <= 1:
+        reads.sort(key=lambda read: sizing.bytes_of(read.exchange.producer))
+        if sizing.waves(sum(sizing.bytes_of(read.exchange.producer) for read in reads)) <= 1:
             return Waves(1, sizing.slots, [read.exchange for read in reads], [])
         sliced = reads.pop().exchange if _can_slice(fragment, reads[-1]) else None
         can_wave = sliced is None or _can_rerun(sliced)
         waved = [read.exchange for read in reads if can_wave and _can_rerun(read.exchange)]
-        wanted = sizing.waves(sum(estimate(exchange.producer).bytes for exchange in waved))
+        wanted = sizing.waves(sum(sizing.bytes_of(exchange.producer) for exchange in waved))
         most = min(spread_of(fragment).partitions // sizing.slots, _MAX_RERUNS // times)
         once = [read.exchange for read in reads if read.exchange not in waved]
         return Waves(max(1, min(wanted, most)), sizing.slots, once, waved, sliced)
@@ -86,10 +88,16 @@ def _can_rerun(exchange: Exchange) -> bool:
     """Whether every run of the producer is sure to give each row the same partition."""
     producer = exchange.producer
     for node in everything(producer):
-        has_results = isinstance(node, Aggregate) and bool(node.aggregates)
+        may_vary = isinstance(node, Aggregate) and not all(_is_exact(a) for _, a in node.aggregates)
         is_keyed_by_groups = node is producer and not exchange.is_ranged
-        if (has_results and not is_keyed_by_groups) or isinstance(node, Top | Window):
+        if (may_vary and not is_keyed_by_groups) or isinstance(node, Top | Window):
             return False
         if isinstance(node, Read) and node.exchange.rows is None and not _can_rerun(node.exchange):
             return False
     return not has_volatile(producer)
+
+
+def _is_exact(aggregate: AggregateCall) -> bool:
+    """Whether the result is the same in whatever order the rows come."""
+    has_floats = any(arg.type.contains(Kind.FLOAT64, Kind.INTERVAL) for arg in aggregate.args)
+    return aggregate.name in _ORDER_FREE and not has_floats

@@ -4,6 +4,7 @@ The trees may be bushy, so dimensions are joined to each other before they meet 
 semi join that is expected to drop most rows goes first, as a filter on its table.
 """
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import combinations
 
@@ -69,6 +70,14 @@ class _Part:
     columns: frozenset[Column]
 
 
+def _one_of_each(groups: list[list[Column]], part: _Part) -> list[Column]:
+    """From one table where possible, so that estimates can see a composite key."""
+    own = [[column for column in group if column in part.columns] for group in groups]
+    origin = {c: estimate(part.relation).profile(c).origin for group in own for c in group}
+    tables = Counter(origin.values())
+    return [max(group, key=lambda column: tables[origin[column]]) for group in own]
+
+
 class _Graph:
     def __init__(self, inputs: list[Relation], conditions: list[Expr]) -> None:
         self._parts = [_Part(rows, frozenset(rows.columns)) for rows in inputs]
@@ -108,11 +117,9 @@ class _Graph:
         return replace(part, relation=filtered(part.relation, equalities))
 
     def _between(self, a: _Part, b: _Part) -> list[Expr]:
-        found: list[Expr] = []
-        for group in self._equal:
-            ours, theirs = ([c for c in group if c in part.columns] for part in (a, b))
-            if ours and theirs:
-                found.append(Call(BOOL, "$eq", (ours[0], theirs[0])))
+        groups = [g for g in self._equal if all(not p.columns.isdisjoint(g) for p in (a, b))]
+        pairs = zip(_one_of_each(groups, a), _one_of_each(groups, b), strict=True)
+        found: list[Expr] = [Call(BOOL, "$eq", pair) for pair in pairs]
         both = a.columns | b.columns
         for condition, columns in self._others:
             if columns <= both and not is_volatile(condition):
