@@ -7,7 +7,7 @@ it, a statement first waits for a merge that is overdue.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import accumulate
 
 from prometheus_client import Counter
@@ -22,12 +22,13 @@ from keyaki_storage.table_state import Operation, TableEntry, TableState
 from keyaki_storage.warehouse import Warehouse
 
 _QUIET_MS = 15_000
-_SMALL_ROWS = 250_000
 _SMALL_BYTES = 16 * 2**20
 _CRUMB_ROWS = 50_000
 _MIN_RUNS = 8
 _MIN_CRUMBS = 3
+_MIN_MERGED_ROWS = 150_000
 _MAX_MERGED_ROWS = 750_000
+_SPREAD = 16  # A table is left with about this many shards or more, for slots to share.
 _MAX_MERGED_SHARDS = 512
 _GROWTH = 3
 _OVERDUE_SHARDS = 64
@@ -59,13 +60,14 @@ def is_quiet(log: TableLog) -> bool:
     return now_ms() - log.state.modified_ms > _QUIET_MS
 
 
-def choose(shards: Iterable[Shard], *, quiet: bool) -> Iterator[list[Shard]]:
+def choose(shards: list[Shard], *, quiet: bool) -> Iterator[list[Shard]]:
     partitions: defaultdict[str | None, dict[str, Run]] = defaultdict(dict)
     for shard in shards:
         partitions[shard.partition].setdefault(run_of(shard.key), []).append(shard)
+    most = min(max(_rows(shards) // _SPREAD, _MIN_MERGED_ROWS), _MAX_MERGED_ROWS)
     for runs in partitions.values():
-        small = sorted(filter(_is_small, runs.values()), key=_rows)[:_MAX_MERGED_SHARDS]
-        if count := _how_many([_rows(run) for run in small], quiet):
+        small = sorted((run for run in runs.values() if _is_small(run, most)), key=_rows)
+        if count := _how_many([_rows(run) for run in small[:_MAX_MERGED_SHARDS]], most, quiet):
             # In the order of writing, which keeps a merged shard's times close together.
             yield sorted((shard for run in small[:count] for shard in run), key=lambda s: s.key)
 
@@ -76,13 +78,13 @@ def _candidates(log: TableLog, quiet: bool) -> tuple[Table, list[list[Shard]]]:
     return table, [*choose(shards, quiet=quiet)]
 
 
-def _how_many(sizes: list[int], quiet: bool) -> int:
-    """How many of the smallest runs to merge."""
+def _how_many(sizes: list[int], most: int, quiet: bool) -> int:
+    """How many of the smallest runs to merge, into at most `most` rows."""
     best = 0
     for count, (size, total) in enumerate(zip(sizes, accumulate(sizes), strict=True), 1):
-        if total > _MAX_MERGED_ROWS:
+        if total > most:
             break
-        grows = total >= _GROWTH * size and (count >= _MIN_RUNS or total >= 2 * _SMALL_ROWS)
+        grows = total >= _GROWTH * size and (count >= _MIN_RUNS or total >= most * 2 / 3)
         if grows or (quiet and count >= _MIN_CRUMBS and size < _CRUMB_ROWS):
             best = count
     return best
@@ -114,8 +116,8 @@ def _swap(log: TableLog, old: list[Shard], new: list[Shard]) -> None:
         _MERGED.inc(len(old))
 
 
-def _is_small(run: Run) -> bool:
-    return _rows(run) < _SMALL_ROWS and sum(shard.size for shard in run) < _SMALL_BYTES
+def _is_small(run: Run, most: int) -> bool:
+    return _GROWTH * _rows(run) < most and sum(shard.size for shard in run) < _SMALL_BYTES
 
 
 def _rows(run: Run) -> int:

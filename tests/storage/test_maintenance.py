@@ -82,12 +82,19 @@ def test_shard_count_and_rewriting_stay_bounded(largest_commit):
     live, rewritten = {}, 0
     for number, rows in enumerate(sizes):
         live[f"0-{number}-0"] = Shard(f"0-{number}-0", rows, rows)
-        for group in list(compaction.choose(live.values(), quiet=False)):
+        for group in list(compaction.choose([*live.values()], quiet=False)):
             total = sum(live.pop(shard.key).rows for shard in group)
             live[f"0-merged{number}-0"] = Shard(f"0-merged{number}-0", total, total)
             rewritten += total
-        assert sum(shard.rows < 250_000 for shard in live.values()) <= 20
+        assert sum(shard.rows < 50_000 for shard in live.values()) <= 20
+        assert sum(shard.rows < 250_000 for shard in live.values()) <= 50
     assert rewritten <= 7 * sum(sizes)
+
+
+@pytest.mark.parametrize(("count", "rows"), [(6, 100_000), (12, 125_000), (16, 240_000)])
+def test_compaction_leaves_a_load_spread_for_the_slots(count, rows):
+    shards = [Shard(f"0-{writer}-0", rows, rows) for writer in range(count)]
+    assert not list(compaction.choose(shards, quiet=True))
 
 
 async def test_opening_a_table_costs_the_same_however_long_it_has_streamed(gateway, monkeypatch):
