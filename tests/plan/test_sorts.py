@@ -31,6 +31,12 @@ QUERIES = [
     ("SELECT a.i, b.i FROM t a JOIN t b ON a.i = b.k ORDER BY 1 DESC, 2", 2),
     ("WITH w AS (SELECT i, RANK() OVER (PARTITION BY k ORDER BY i) r FROM t) "
      "SELECT r, i FROM w ORDER BY r, i", 2),
+    ("SELECT i, ROW_NUMBER() OVER (ORDER BY f DESC, i) FROM t ORDER BY i", 2),
+    ("SELECT i, RANK() OVER (ORDER BY s), RANK() OVER (PARTITION BY k ORDER BY f) FROM t "
+     "ORDER BY i", 3),
+    ("SELECT ROW_NUMBER() OVER w, RANK() OVER w FROM t WINDOW w AS (ORDER BY span) ORDER BY 1", 2),
+    ("SELECT r, COUNT(*) FROM (SELECT RANK() OVER (ORDER BY k) r FROM t) JOIN t ON r = i "
+     "GROUP BY r ORDER BY r", 2),
 ]  # fmt: skip
 
 
@@ -54,6 +60,13 @@ def test_rows_with_one_key_are_shared_evenly(warehouse):
     ranges = [len(chunk) for chunk in result.table.column(0).chunks]
     assert len(ranges) == 5
     assert max(ranges) < 130
+
+
+def test_a_ranking_of_all_rows_is_shared_among_tasks(warehouse):
+    sql = "SELECT SUM(r) FROM (SELECT ROW_NUMBER() OVER (ORDER BY s) r FROM t)"
+    result = warehouse.query(sql, *IN_RANGES["5 leaves"])
+    assert result.rows == [(sum(range(301)),)]
+    assert [s.tasks for s in result.stages if "Window" in "".join(s.steps)] == [5]
 
 
 def test_a_random_order_has_each_row_once(warehouse):

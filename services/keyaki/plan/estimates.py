@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from keyaki.core.stages import SHARD_KEY
 from keyaki.core.types import Kind, Type
 from keyaki.plan.bounds import are_disjoint, as_bound, leaf_paths, stored_path
-from keyaki.plan.inspect import MONOTONE, conjuncts, join_keys, remembered
+from keyaki.plan.inspect import MONOTONE, conjuncts, join_keys, keeps_values, remembered
 from keyaki.plan.nodes import Lambda, Merged, Native, Read, Reuse, ShardScan, Top
 from keyaki.sql.expressions import Call, Column, Expr, GetField, Literal
 from keyaki.sql.relations import (
@@ -84,6 +84,8 @@ class Estimate:
             case Call(name="$case", args=args):
                 outcomes = (*args[1::2], args[-1])
                 return Profile(width, sum(self.profile(outcome).distinct for outcome in outcomes))
+            case Call(name="$struct"):
+                width = sum(self.profile(member).width for member in expr.args)
         if expr.type.kind is Kind.BOOL:
             return Profile(width, 2)
         distinct = math.prod(self.profile(child).distinct for child in expr.children)
@@ -163,6 +165,10 @@ def _unary(node: Relation, below: Estimate) -> Estimate:
         case Aggregate():
             rows = below.distinct(*(expr for _, expr in node.keys))
             profiles |= {column: below.profile(expr) for column, expr in node.keys}
+            for column, aggregate in node.aggregates:
+                if keeps_values(aggregate):
+                    width = below.profile(aggregate.args[0]).width * below.rows / rows
+                    profiles[column] = Profile(width)
         case Top(count=int(count)):
             rows = min(rows, count)
         case Unnest():

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 from keyaki.plan.nodes import Lambda, ListAggregate, Read, Reuse, ShardScan, Top
 from keyaki.sql import functions
-from keyaki.sql.expressions import TRUE, Call, Column, Expr, Subquery, SubqueryKind
+from keyaki.sql.expressions import TRUE, AggregateCall, Call, Column, Expr, Subquery, SubqueryKind
 from keyaki.sql.relations import (
     Aggregate,
     Join,
@@ -137,6 +137,7 @@ def is_repeatable(node: Relation) -> bool:
 
 
 # Functions that keep the order of their first argument. Each maps a shard's bounds to bounds.
+_COLLECTING = frozenset({"ARRAY_AGG", "ARRAY_CONCAT_AGG", "STRING_AGG", "$list", "$lists"})
 MONOTONE = frozenset(
     {"DATE", "DATETIME", "TIMESTAMP", "DATE_TRUNC", "DATETIME_TRUNC", "TIMESTAMP_TRUNC"}
 )
@@ -212,3 +213,8 @@ def can_replicate(kind: JoinKind) -> tuple[bool, bool]:
     A side whose rows are judged by whether they have any partner at all may not.
     """
     return kind in (JoinKind.INNER, JoinKind.RIGHT), drops_unmatched(kind)[1]
+
+
+def keeps_values(aggregate: AggregateCall) -> bool:
+    """Whether its result grows with every row of the group."""
+    return aggregate.name in _COLLECTING and aggregate.limit is None and not aggregate.distinct

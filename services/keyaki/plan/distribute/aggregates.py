@@ -9,10 +9,10 @@ from keyaki.plan.distribute.context import Context
 from keyaki.plan.distribute.ranges import cut_by_range
 from keyaki.plan.distribute.spread import Cut, spread_of
 from keyaki.plan.estimates import estimate, most_rows
-from keyaki.plan.inspect import columns_of, is_volatile
+from keyaki.plan.inspect import columns_of, is_volatile, keeps_values
 from keyaki.plan.nodes import Merged, PartialAggregate
 from keyaki.plan.phases import Calls, Phases
-from keyaki.plan.rewrites.expand_grouping_sets import expand
+from keyaki.plan.rewrites.expand_grouping_sets import over_copied_rows
 from keyaki.sql.expressions import AggregateCall, Column, Expr, Literal
 from keyaki.sql.relations import Aggregate, GroupingSets, Relation
 
@@ -61,7 +61,9 @@ def _most_groups(node: Aggregate) -> float:
 
 
 def _reduces_little(node: Aggregate, slots: int) -> bool:
-    """Whether statistics show a key with more values than a slot has rows."""
+    """Whether it keeps every value, or a key is known to have more values than a slot has rows."""
+    if any(keeps_values(aggregate) for _, aggregate in node.aggregates):
+        return True
     rows = estimate(node.input)
     profiles = (rows.profile(expr) for _, expr in node.keys)
     return any(p.origin is not None and rows.rows / slots < p.distinct < 1e18 for p in profiles)
@@ -96,7 +98,8 @@ def _without_distinct(node: Aggregate) -> Relation | None:
     if len(values) > 1:
         common = frozenset(range(len(keys)))
         sets = tuple(common | {len(keys) + place} for place in range(len(values)))
-        rows = expand(GroupingSets(node.input, finer, plain.partials, sets=sets, set_index=index))
+        grouped = GroupingSets(node.input, finer, plain.partials, sets=sets, set_index=index)
+        rows = over_copied_rows(grouped)
     calls: Calls = tuple((column, replace(a, where=in_set(0))) for column, a in plain.merges)
     for column, a in distinct:
         over_value = a.map(lambda expr: values.get(expr, expr))

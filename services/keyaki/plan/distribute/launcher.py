@@ -51,16 +51,16 @@ class Launcher:
         self.sizing = Sizing(runner.leaves, strategy)
 
     async def hold(
-        self, fragment: Relation, keys: Sequence[Expr] = (), partitions: int = 1, times: int = 1
+        self, fragment: Relation, keys: Sequence[Expr] = (), partitions: int = 1
     ) -> Read:
-        """Runs a fragment now. Its rows stay on the leaves that made them.
+        """Runs a fragment now. Its rows stay on the leaves that made them."""
+        return await self.run_now(Exchange(await self.settle(fragment), tuple(keys), partitions))
 
-        So do its inputs, if they will be read more `times` than this once.
-        """
-        exchange = Exchange(await self.settle(fragment), tuple(keys), partitions)
+    async def run_now(self, exchange: Exchange, times: int = 1) -> Read:
+        """The producer's own inputs stay held, if it will run more `times` than this once."""
         await self._fill(exchange, exchange.producer, times)
         exchange.rows = sum(held.rows for held in exchange.held)
-        return Read.of(exchange, Delivery.SHUFFLE if keys else Delivery.SHARE)
+        return Read.of(exchange, Delivery.SHUFFLE if exchange.keys else Delivery.SHARE)
 
     async def settle(self, fragment: Relation) -> Relation:
         """A fragment that leaves can run: what must run in a mixer is run now."""

@@ -12,6 +12,7 @@ from keyaki.core.types import BYTES, FLOAT64, INT64
 from keyaki.plan.build import call
 from keyaki.plan.distribute.context import Context
 from keyaki.plan.distribute.launcher import whole
+from keyaki.plan.distribute.spread import spread_of
 from keyaki.plan.estimates import estimate
 from keyaki.plan.nodes import Delivery, Exchange, Merged, Native, PartialTop, RangeSort, Read, Top
 from keyaki.sql import functions
@@ -24,17 +25,47 @@ _BOUND_BYTES = 256
 
 async def distribute_top(context: Context, node: Top) -> Relation:
     """The node's input is already a fragment, and a split one."""
-    launcher = context.launcher
-    rows = node.input if node.count is None else _first(node, node.input)
-    size = launcher.sizing.bytes_of(rows) if node.count is None else estimate(rows).bytes
-    if launcher.sizing.is_mergeable(size):
-        return _merged(node, rows)
-    if node.count is not None or launcher.sizing.slices(size) == 1:
-        rows = held = await launcher.hold(rows)
-        size = held.exchange.bytes
-        if node.count is not None or size <= context.strategy.result_limit:
-            return replace(node, input=whole(held, Delivery.GATHER))
-    return await _sorted_in_ranges(context, node, rows, launcher.sizing.partitions(size))
+    sizing = context.launcher.sizing
+    if node.count is not None:
+        rows = _first(node, node.input)
+        if sizing.is_mergeable(estimate(rows).bytes):
+            return _merged(node, rows)
+        return replace(node, input=await context.grouped(rows, ()))
+    if sizing.is_mergeable(sizing.bytes_of(node.input)):
+        return _merged(node, node.input)
+    rows = await gathered_if_few(context, node.input)
+    if not spread_of(rows).is_split:
+        return replace(node, input=rows)
+    count = sizing.partitions(sizing.bytes_of(rows))
+    number = await range_number(context, rows, node.keys, count, parts_ties=True)
+    exchange = Exchange(rows, (number,), count, is_ranged=True)
+    return RangeSort(Read.of(exchange, Delivery.SHUFFLE), node.keys)
+
+
+async def gathered_if_few(context: Context, rows: Relation) -> Relation:
+    """The same rows: in one task if, once measured, they prove few enough to sort there."""
+    if context.launcher.sizing.slices(context.launcher.sizing.bytes_of(rows)) > 1:
+        return rows
+    held = await context.launcher.hold(rows)
+    is_few = held.exchange.bytes <= context.strategy.result_limit
+    return whole(held, Delivery.GATHER) if is_few else held
+
+
+async def range_number(
+    context: Context, rows: Relation, order: Sequence[SortKey], count: int, *, parts_ties: bool
+) -> Expr:
+    """Which of `count` even ranges of the order a row is in, from 0."""
+
+    def sort_key(tie_breakers: Sequence[Expr]) -> Expr:
+        places = ", ".join(f"{{{i}}}" for i in range(len(tie_breakers)))
+        hashed = SortKey(Native(INT64, f"hash({places})", tuple(tie_breakers)))
+        return functions.sort_key((*order, hashed) if parts_ties else tuple(order))
+
+    # Random numbers hash as evenly as the rows would, and need none of their columns.
+    sample = await _sample(context, rows, sort_key([call("RAND")]))
+    bounds = [sample[len(sample) * i // count] for i in range(1, count)] if sample else []
+    search = f"CAST(invoke(lambda _key: {_place_among(bounds, 0)}, {{0}}) AS BIGINT)"
+    return Native(INT64, search, (sort_key(rows.columns),))
 
 
 def _first(node: Top, rows: Relation) -> Relation:
@@ -47,30 +78,15 @@ def _merged(node: Top, partial: Relation) -> Relation:
     return replace(node, input=Merged(partial.columns, partial, merge))
 
 
-async def _sorted_in_ranges(context: Context, node: Top, rows: Relation, count: int) -> Relation:
-    sample = await _sample(context, node, rows)
-    bounds = [sample[len(sample) * i // count] for i in range(1, count)] if sample else []
-    search = f"invoke(lambda _key: {_place_among(bounds, 0)}, {{0}})"
-    number = Native(INT64, search, (_tie_broken(node, rows.columns),))
-    exchange = Exchange(rows, (number,), count, is_ranged=True)
-    return RangeSort(Read.of(exchange, Delivery.SHUFFLE), node.keys)
-
-
-async def _sample(context: Context, node: Top, rows: Relation) -> list[bytes]:
+async def _sample(context: Context, rows: Relation, sort_key: Expr) -> list[bytes]:
     """Sorted keys of random rows. Any bounds give the right order; these give even ranges."""
     key, draw = Column.new("key", BYTES), Column.new("draw", FLOAT64)
-    short = Native(BYTES, f"({{0}})[:{_BOUND_BYTES}]", (_tie_broken(node, [call("RAND")]),))
+    short = Native(BYTES, f"({{0}})[:{_BOUND_BYTES}]", (sort_key,))
     drawn = Project(rows, ((key, short), (draw, call("RAND"))))
     lowest = Top(drawn, (SortKey(draw),), _SAMPLE_ROWS)
-    held = await context.launcher.hold(_first(lowest, drawn), times=2)
+    held = await context.launcher.run_now(Exchange(_first(lowest, drawn)), times=2)
     frame = (await context.launcher.gather(_merged(lowest, _first(lowest, held)))).frame
     return sorted(decode_frame(frame).column(0).to_pylist()) if frame else []  # None in EXPLAIN.
-
-
-def _tie_broken(node: Top, by: Sequence[Expr]) -> Expr:
-    """Bytes in the node's order. A hash at their end lets a bound part the rows of one key."""
-    hashed = Native(INT64, f"hash({', '.join(f'{{{i}}}' for i in range(len(by)))})", tuple(by))
-    return functions.sort_key((*node.keys, SortKey(hashed)))
 
 
 def _place_among(bounds: Sequence[bytes], first: int) -> str:

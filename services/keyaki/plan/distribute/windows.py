@@ -1,16 +1,23 @@
-"""Windows: each partition's rows go to one task. With no PARTITION BY, that is all the rows."""
+"""Windows: each partition's rows go to one task.
+
+With no PARTITION BY that is all the rows, except for grand totals and rankings.
+"""
 
 from dataclasses import replace
+from itertools import accumulate
 
-from keyaki.plan.build import fresh, substitute
+from keyaki.core.types import INT64
+from keyaki.plan.build import extended, fresh, passed, substitute
 from keyaki.plan.distribute.context import Context
 from keyaki.plan.distribute.ranges import cut_by_range
+from keyaki.plan.distribute.sorts import gathered_if_few, range_number
 from keyaki.plan.distribute.spread import spread_of
 from keyaki.plan.estimates import estimate
 from keyaki.plan.inspect import has_subquery
+from keyaki.plan.nodes import Exchange, Native
 from keyaki.sql import functions
-from keyaki.sql.expressions import Column, Expr, WindowCall
-from keyaki.sql.relations import Aggregate, Join, JoinKind, Relation, Window
+from keyaki.sql.expressions import Column, Expr, SortKey, WindowCall
+from keyaki.sql.relations import Aggregate, Join, JoinKind, Project, Relation, Window
 
 _Calls = list[tuple[Column, WindowCall]]
 
@@ -35,6 +42,10 @@ async def _over(context: Context, rows: Relation, calls: _Calls) -> Relation:
     is_large = not context.launcher.sizing.is_mergeable(estimate(rows).bytes)
     if is_large and all(_is_grand_total(call) for _, call in calls):
         return await _with_totals(context, rows, calls)
+    if is_large and all(_is_ranking(call, calls[0][1].order_by) for _, call in calls):
+        rows = await gathered_if_few(context, rows)
+        is_many = spread_of(rows).is_split
+        return await _ranked(context, rows, calls) if is_many else Window(rows, tuple(calls))
     ranged = next(filter(None, (cut_by_range(rows, key) for key in keys)), None)
     return Window(ranged or await context.grouped(rows, keys), tuple(calls))
 
@@ -43,6 +54,30 @@ def _is_grand_total(call: WindowCall) -> bool:
     is_over_all = not (call.partition_by or call.order_by or call.frame)
     is_aggregate = not functions.is_window_only(call.function.name)
     return is_over_all and is_aggregate and not has_subquery(call)
+
+
+def _is_ranking(call: WindowCall, order: tuple[SortKey, ...]) -> bool:
+    is_over_all = not call.partition_by and bool(order) and call.order_by == order
+    return is_over_all and call.function.name in ("ROW_NUMBER", "RANK") and not has_subquery(call)
+
+
+async def _ranked(context: Context, rows: Relation, calls: _Calls) -> Relation:
+    """Each task ranks one range of the order, and adds the count of rows in those before it."""
+    sizing, order = context.launcher.sizing, calls[0][1].order_by
+    count = sizing.partitions(sizing.bytes_of(rows))
+    number = await range_number(context, rows, order, count, parts_ties=False)
+    numbered, (place,) = extended(rows, [number])
+    held = await context.launcher.run_now(Exchange(numbered, (place,), count, is_ranged=True))
+    sizes = [0] * count
+    for piece in held.exchange.held:
+        sizes[piece.piece.partition] += piece.rows
+    before = Native(INT64, f"{[0, *accumulate(sizes)]}[{{0}} + 1]", (place,))
+    inner = tuple((fresh(column), replace(c, partition_by=(place,))) for column, c in calls)
+    ranks = (
+        (column, Native(INT64, "({0} + {1})", (own, before)))
+        for (column, _), (own, _) in zip(calls, inner, strict=True)
+    )
+    return Project(Window(held, inner), (*passed(rows.columns), *ranks))
 
 
 async def _with_totals(context: Context, rows: Relation, calls: _Calls) -> Relation:

@@ -34,16 +34,21 @@ from keyaki.sql.relations import (
 
 
 def expand_grouping_sets(relation: Relation) -> Relation:
-    return bottom_up(relation, lambda n: expand(n) if isinstance(n, GroupingSets) else n)
+    return bottom_up(relation, lambda n: _expand(n) if isinstance(n, GroupingSets) else n)
 
 
-def expand(node: GroupingSets) -> Relation:
+def _expand(node: GroupingSets) -> Relation:
+    if not node.aggregates or (phases := Phases.of(node.aggregates)) is None:
+        return over_copied_rows(node)
     keys = (*(column for column, _ in node.keys), node.set_index)
-    if node.aggregates and (phases := Phases.of(node.aggregates)):
-        finest = tuple((fresh(column), expr) for column, expr in node.keys)
-        rows = Aggregate(node.input, finest, phases.partials)
-        merged = _over_copies(node, rows, [column for column, _ in finest], phases.merges)
-        return only(phases.finish(merged, keys), node.columns)
+    finest = tuple((fresh(column), expr) for column, expr in node.keys)
+    rows = Aggregate(node.input, finest, phases.partials)
+    merged = _over_copies(node, rows, [column for column, _ in finest], phases.merges)
+    return only(phases.finish(merged, keys), node.columns)
+
+
+def over_copied_rows(node: GroupingSets) -> Relation:
+    """Without the first grouping, for keys that together would leave as many groups as rows."""
     widened, columns = extended(node.input, (expr for _, expr in node.keys))
     return only(_over_copies(node, widened, columns, node.aggregates), node.columns)
 
