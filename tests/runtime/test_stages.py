@@ -178,6 +178,29 @@ async def test_too_much_fails_the_stage_and_not_the_leaf(rig, sql, output, cause
     await until(lambda: held_bytes(rig) == 0)
 
 
+async def test_a_slot_that_was_once_full_has_room_for_the_next_query(rig):
+    full = "SELECT count(*) FROM (SELECT repeat('x', {}) || range FROM range(9000000) GROUP BY 1)"
+    wide = "SELECT repeat('x', 900) || range FROM range(70000)"
+    for width in (10, 3000, 300):
+        async with rig.tree.attempt("full", heavy=True) as attempt:
+            with pytest.raises(Overflow, match="slot's"):
+                await attempt.run(on_first_leaf(attempt, full.format(width)))
+        async with rig.tree.attempt("next", heavy=True) as attempt:
+            report = await attempt.run(on_first_leaf(attempt, wide, Hold()))
+        assert report.tasks[0].rows == 70000
+
+
+async def test_a_selective_join_runs_before_the_aggregate_above_it(rig):
+    sql = """
+        SELECT name, sum(range) FROM range(30000000)
+        JOIN (VALUES (5::BIGINT, 'a'), (29999999, 'b')) few(key, name) ON key = range
+        GROUP BY key, name ORDER BY name
+    """
+    async with rig.tree.attempt("job", heavy=True) as attempt:
+        report = await attempt.run(on_first_leaf(attempt, sql))
+    assert rows_of(report) == [("a", 5), ("b", 29999999)]
+
+
 async def test_wide_rows_stream_in_batches_that_fit(rig):
     async with rig.tree.attempt("job") as attempt:
         sql = "SELECT repeat('x', 1000) || range FROM range(70000)"

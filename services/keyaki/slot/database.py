@@ -27,8 +27,8 @@ _SETTINGS = {
     "allocator_background_threads": "true",  # Gives an idle slot's memory back.
     # The operating system already caches the files, and a cached shard gains columns over time.
     "enable_external_file_cache": "false",
-    # The planner has ordered the joins, from sizes that no single task can see.
-    "disabled_optimizers": "join_order,build_side_probe_side",
+    # The planner has placed the joins and aggregates, from sizes that no single task can see.
+    "disabled_optimizers": "join_order,build_side_probe_side,partial_aggregate_pushdown",
     "max_expression_depth": "20000",
 }
 
@@ -46,6 +46,7 @@ _STARVED = re.compile(
     r"(?!Invalid Input|Conversion)"  # These quote the user's values, which may say anything.
     r".*(bad[ _]alloc|Cannot allocate memory|failed to map segment|can't start new thread)"
     r"|Invalid Input Error: Python .* UDF: \w*MemoryError"
+    r"|Out of Memory Error: (?!.* used\))"  # DuckDB's own limit says how much of it is used.
 )
 _UNKNOWN_ZONE = re.compile(r"Unknown TimeZone '(.*)'")
 _UNREADABLE_SHARD = re.compile(r"TProtocolException|ZSTD Decompression|magic bytes|Parquet file")
@@ -93,7 +94,8 @@ def diagnose(error: Exception, config: SlotConfig) -> Failed:
     starved = isinstance(error, MemoryError) or bool(_STARVED.match(str(error)))
     if starved or kind == "Out of Memory":
         overflow = Overflow(f"a task needed more than its slot's {config.memory >> 20} MB")
-        return Failed(overflow.failure(), spent=starved, starved=starved)
+        # An allocator keeps its address space, which RLIMIT_DATA then denies to the others.
+        return Failed(overflow.failure(), spent=True, starved=starved)
     if is_from_duckdb and (kind == "IO" or _UNREADABLE_SHARD.search(message)):
         return Failed(Unavailable(f"A shard could not be read: {message}").failure())
     if is_from_duckdb and kind in _VALUE_ERRORS:
