@@ -258,10 +258,12 @@ async def test_a_slot_that_dies_costs_only_its_own_task(rig):
         async with rig.tree.attempt("victim", heavy=True) as victim:
             running = asyncio.create_task(victim.run(on_first_leaf(victim, ENDLESS)))
             await until(lambda: leaf.metric("keyaki_slots_busy"))
-            for slot in leaf.slots:
+            for slot in (killed := leaf.slots):
                 slot.kill()
             with pytest.raises(Overflow, match="died of SIGKILL"):
                 await running
+        # The spare slot was killed too, and would be given a task until its end is noticed.
+        await until(lambda: not any(slot.is_running() for slot in killed))
         reader = Task(0, leaf.url, exchanges={"x": pieces(held, 0)})
         report = await bystander.run(stage(bystander, "SELECT count(*) FROM x", tasks=[reader]))
     assert rows_of(report) == [(10,)]
