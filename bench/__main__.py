@@ -12,6 +12,7 @@ from bench import (
     memory,
     nested,
     object_store,
+    placement,
     planning,
     recovery,
     scaling,
@@ -25,6 +26,7 @@ BENCHMARKS = {
     "nested": nested.run,
     "latency": latency.run,
     "planning": planning.run,
+    "placement": placement.run,
     "s3": object_store.run,
     "scaling": scaling.run,
     "tpch10": tpch.scale_10,
@@ -32,7 +34,7 @@ BENCHMARKS = {
     "recovery": recovery.run,
     "streaming": streaming.run,
 }
-_WITHOUT_TPCH = ("nested", "planning", "streaming")
+_WITHOUT_TPCH = ("nested", "planning", "placement", "streaming")
 
 
 @click.command()

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
 
+import numpy as np
+
 from keyaki.core.stages import NO_ROWS, Piece, ScanInput, Task
 from keyaki.core.tables import Shard
 from keyaki.plan.distribute.ranges import places_in_order, share_by_range
@@ -36,6 +38,8 @@ class TaskMaker:
         self._hot_partition = hot_partition
         # Partition p is read by slot p, in every stage, so a leaf's own rows tend to stay with it.
         self._slots = [leaf.address for leaf in leaves for _ in range(leaf.slots)]
+        self._addresses = np.array([leaf.address for leaf in leaves], object)
+        self._seeds = np.array([_odd_hash(leaf.address) for leaf in leaves])
 
     def make(
         self, fragment: Relation, statement: Statement, rounds: int, partitions: Iterable[int]
@@ -78,11 +82,8 @@ class TaskMaker:
 
     def _choices(self, shard: Shard) -> list[str]:
         """Rendezvous hashing: a shard prefers the same leaves, and their caches, as others come."""
-
-        def weight(leaf: str) -> bytes:
-            return blake2b(f"{leaf} {shard.key}".encode(), digest_size=8).digest()
-
-        return sorted((leaf.address for leaf in self._leaves), key=weight)
+        weights = self._seeds * _odd_hash(shard.key)  # Modulo 2^64.
+        return list(self._addresses[weights.argsort()])
 
     def _by_size(self, statement: Statement, rounds: int) -> list[_Share]:
         shares = {
@@ -126,6 +127,10 @@ class TaskMaker:
             else:
                 result.append(share)
         return result
+
+
+def _odd_hash(text: str) -> np.uint64:
+    return np.uint64(int.from_bytes(blake2b(text.encode(), digest_size=8).digest()) | 1)
 
 
 def _size(pieces: Iterable[Held]) -> int:
