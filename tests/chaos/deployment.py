@@ -1,11 +1,9 @@
 """A cluster whose links can be broken: a root, two gateways, two mixers, leaves and S3."""
 
-import os
 import secrets
 import subprocess
 import sys
 from contextlib import ExitStack
-from pathlib import Path
 
 import psutil
 
@@ -120,7 +118,7 @@ class Deployment:
             found[f"held bytes in {name}"] = service.metric("keyaki_held_bytes")
             found[f"busy slots in {name}"] = service.metric("keyaki_slots_busy")
             found[f"extra slots in {name}"] = max(0, len(service.slots) - 2)
-            found[f"blocks in {name}"] = sum(map(_blocks, processes))
+            found[f"blocks in {name}"] = service.blocks
             used = sum(process.memory_full_info().pss for process in processes)
             found[f"idle memory past half of {name}'s"] = max(0, used - LEAF_MEMORY // 2)
         current = {slot for service in self.services for slot in service.slots}
@@ -132,9 +130,3 @@ class Deployment:
             found[f"bytes past the size of {cache.name}"] = max(0, size - CACHE_SIZE)
         found["scratch files"] = [path.name for path in self.scratch.iterdir()]
         return {what: amount for what, amount in found.items() if amount}
-
-
-def _blocks(process):
-    descriptors = Path(f"/proc/{process.pid}/fd").iterdir()
-    opened = sum("keyaki-block" in os.path.realpath(descriptor) for descriptor in descriptors)
-    return opened + sum("keyaki-block" in mapped.path for mapped in process.memory_maps())

@@ -2,6 +2,7 @@
 
 import asyncio
 
+import msgspec
 import pyarrow as pa
 import pytest
 import pytest_asyncio
@@ -12,7 +13,7 @@ from keyaki.core.errors import Overflow, QueryError, Unavailable
 from keyaki.core.frames import encode_frame
 from keyaki.core.http.network import SECRET_HEADER
 from keyaki.core.stages import NO_ROWS, Gather, Hold, Task
-from keyaki.leaf.shuffle import PIECES
+from keyaki.leaf.shuffle import PIECES, PieceRequest
 from tests.runtime.rig import ENDLESS, open_rig, pieces, rows_of, stage, until
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -249,6 +250,43 @@ async def test_small_queries_pass_a_large_one_and_cancelling_it_frees_its_slots(
     large.cancel()
     assert await medium == [(1500000,)] * 3
     await until(lambda: not any(leaf.metric("keyaki_slots_busy") for leaf in rig.leaves))
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT error('at once') FROM x",
+        "SELECT IF(range < 900000, 1, error('late')) FROM x",
+        "SELECT missing FROM x",
+        "SELECT sum(hash(a.range, b.range)) FROM x a, x b",
+    ],
+)
+async def test_a_task_that_fails_or_is_cancelled_keeps_no_block(rig, sql):
+    async with rig.tree.attempt("job", heavy=True) as attempt:
+        held = await attempt.run(on_first_leaf(attempt, "FROM range(1000000)", Hold()))
+        tasks = [Task(0, attempt.leaves[1].address, exchanges={"x": pieces(held, 0)})]
+        with pytest.raises((QueryError, TimeoutError)):
+            await asyncio.wait_for(attempt.run(stage(attempt, sql, number=1, tasks=tasks)), 0.5)
+    await until(lambda: not any(leaf.blocks for leaf in rig.leaves), 10)
+
+
+@pytest.mark.parametrize("hangs_up", [False, True])
+async def test_a_reader_that_stalls_or_hangs_up_keeps_no_block(rig, hangs_up):
+    async with rig.tree.attempt("job", heavy=True) as attempt:
+        sql = "SELECT hash(range) FROM range(5000000)"
+        held = await attempt.run(on_first_leaf(attempt, sql, Hold()))
+        reader = await asyncio.to_thread(
+            requests.post,
+            f"{attempt.leaves[0].address}{PIECES.path}",
+            msgspec.msgpack.encode(PieceRequest(attempt.id, list(pieces(held, 0)))),
+            headers={SECRET_HEADER: rig.network.cluster_secret},
+            stream=True,
+        )
+        assert reader.ok
+        if hangs_up:
+            reader.close()
+    with reader:
+        await until(lambda: not any(leaf.blocks for leaf in rig.leaves), 10)
 
 
 async def test_a_slot_that_dies_costs_only_its_own_task(rig):

@@ -1,8 +1,10 @@
 """One `keyaki serve` process, for tests that arrange a cluster themselves."""
 
+import os
 import signal
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import requests
@@ -63,6 +65,17 @@ class Service:
         with suppress(requests.RequestException):
             return self.get("/readyz").ok
         return False
+
+    @property
+    def blocks(self):
+        """How often it and its slots have a block open or mapped. Only Linux tells."""
+        pids = [self.process.pid, *(slot.pid for slot in self.slots)]
+        found = 0
+        for folder in (Path(f"/proc/{pid}") for pid in pids):
+            with suppress(FileNotFoundError, ProcessLookupError):
+                opened = [os.path.realpath(descriptor) for descriptor in (folder / "fd").iterdir()]
+                found += " ".join([*opened, (folder / "maps").read_text()]).count("keyaki-block")
+        return found
 
     def metric(self, name, **labels):
         families = text_string_to_metric_families(self.get("/metrics").text)

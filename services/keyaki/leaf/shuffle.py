@@ -88,18 +88,13 @@ class Shuffle:
     async def serve(self, request: web.Request) -> web.StreamResponse:
         asked = await read_message(request, PIECES)
         frames = [self._held(asked.attempt, piece) for piece in asked.pieces]
-        views = {block: block.view() for block in {frame.block for frame in frames}}
         lengths = [sum(length for _, length in frame.extents) for frame in frames]
-        chunks = _chunks(
-            views[frame.block][start : start + length]
-            for frame in frames
-            for start, length in frame.extents
-        )
+        chunks = _chunks(frames)
         is_near = ipaddress.ip_address(request.remote or "::").is_loopback
         level = _LOOPBACK_LEVEL if is_near else _NETWORK_LEVEL
         compressor = zstandard.ZstdCompressor(level, write_checksum=True)
 
-        def pack(parts: Iterable[bytes | memoryview]) -> bytes:
+        def pack(parts: Iterable[bytes]) -> bytes:
             packed = compressor.compress(b"".join(parts))
             _BYTES.labels("sent").inc(len(packed))
             return _LENGTH.pack(len(packed)) + packed
@@ -108,7 +103,7 @@ class Shuffle:
         if sum(lengths) < _THREAD_BYTES:
             return web.Response(body=b"".join([header, *map(pack, chunks)]))
         response = web.StreamResponse()
-        with suppress(ConnectionError):  # The reader's attempt has ended.
+        with suppress(ConnectionError, Unavailable):  # The reader's attempt has ended.
             await response.prepare(request)
             await response.write(header)
             for chunk in chunks:
@@ -123,15 +118,17 @@ class Shuffle:
             raise Unavailable(message) from None
 
 
-def _chunks(extents: Iterable[memoryview]) -> Iterator[list[memoryview]]:
-    chunk: list[memoryview] = []
+def _chunks(frames: Iterable[Rows]) -> Iterator[list[bytes]]:
+    """Copied as they are sent, so that a reader that stalls cannot keep the blocks alive."""
+    chunk: list[bytes] = []
     room = _CHUNK_BYTES
-    for extent in extents:
-        while len(extent) >= room:
-            yield [*chunk, extent[:room]]
-            chunk, extent, room = [], extent[room:], _CHUNK_BYTES
-        chunk.append(extent)
-        room -= len(extent)
+    for block, extents in frames:
+        for start, length in extents:
+            while length >= room:
+                yield [*chunk, block.read(start, room)]
+                chunk, start, length, room = [], start + room, length - room, _CHUNK_BYTES
+            chunk.append(block.read(start, length))
+            room -= length
     if room < _CHUNK_BYTES:
         yield chunk
 

@@ -4,7 +4,6 @@ A block has no name, so the kernel frees it when the last process that has it op
 dies. Nothing can leak, and the size of /dev/shm does not matter.
 """
 
-import mmap
 import os
 import sys
 import tempfile
@@ -74,12 +73,8 @@ class Block:
             start += length
         return frames
 
-    def read(self) -> bytes:
-        return os.pread(self.fileno(), self.size, 0)
-
-    def view(self) -> memoryview:
-        """Its bytes, which stay valid after it is closed."""
-        return memoryview(mmap.mmap(self.fileno(), 0, prot=mmap.PROT_READ))
+    def read(self, start: int = 0, length: int | None = None) -> bytes:
+        return os.pread(self.fileno(), self.size - start if length is None else length, start)
 
     def close(self) -> None:
         if self._descriptor is not None:
