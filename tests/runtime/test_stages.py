@@ -1,6 +1,8 @@
 """Stages on three leaves under two levels of mixers."""
 
 import asyncio
+import resource
+import sys
 
 import msgspec
 import pyarrow as pa
@@ -287,6 +289,17 @@ async def test_a_reader_that_stalls_or_hangs_up_keeps_no_block(rig, hangs_up):
             reader.close()
     with reader:
         await until(lambda: not any(leaf.blocks for leaf in rig.leaves), 10)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux sets another process's limits")
+async def test_a_slot_that_cannot_write_is_replaced_and_its_task_may_be_retried(rig):
+    assert await rig.rows("SELECT 1", heavy=True) == [(1,)] * 3
+    for slot in min(rig.leaves, key=lambda leaf: leaf.url).slots:
+        slot.rlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+    async with rig.tree.attempt("job", heavy=True) as attempt:
+        with pytest.raises(Unavailable, match="File too large"):
+            await attempt.run(on_first_leaf(attempt, "FROM range(9000)", Hold()))
+    assert len(await rig.rows("FROM range(9000)", heavy=True)) == 27000
 
 
 async def test_a_slot_that_dies_costs_only_its_own_task(rig):

@@ -96,6 +96,8 @@ def diagnose(error: Exception, config: SlotConfig) -> Failed:
         overflow = Overflow(f"a task needed more than its slot's {config.memory >> 20} MB")
         # An allocator keeps its address space, which RLIMIT_DATA then denies to the others.
         return Failed(overflow.failure(), spent=True, starved=starved)
+    if isinstance(error, OSError) and error.errno:  # The machine's fault, and not the query's.
+        return Failed(Unavailable(f"A slot's system call failed: {error}").failure(), spent=True)
     if is_from_duckdb and (kind == "IO" or _UNREADABLE_SHARD.search(message)):
         return Failed(Unavailable(f"A shard could not be read: {message}").failure())
     if is_from_duckdb and kind in _VALUE_ERRORS:
