@@ -100,7 +100,7 @@ def test_history_leads_to_a_jobs_stages(page, cluster, dataset):
     cluster.load(f"{dataset}.t", pa.table({"k": range(500)}), pa.table({"k": range(500, 999)}))
     sql = f"SELECT COUNT(*) FROM {dataset}.t a JOIN {dataset}.t b ON a.k = b.k + 1"
     stages = cluster.query(sql, job_id=dataset)["stats"]["stages"]
-    page.get_by_role("link", name="Jobs").click()
+    page.get_by_role("link", name="Jobs", exact=True).click()
     page.get_by_role("link", name=sql).click()
     expect(page.locator(".grid td")).to_have_text("998")
     expect(page.locator(".exchange .badge")).to_have_text([stage["exchange"] for stage in stages])
@@ -129,6 +129,6 @@ def test_browsing_a_nested_table(page, dataset):
 
 
 def test_the_cluster_is_drawn_as_a_tree(page):
-    page.get_by_role("link", name="Cluster").click()
+    page.get_by_role("link", name="Cluster", exact=True).click()
     expect(page.locator(".member h3")).to_have_text(["Root", "Mixer", "Leaf", "Leaf"])
     expect(page.locator(".tree .wires path")).to_have_count(3)

@@ -23,7 +23,7 @@ def test_a_limited_token_sees_only_its_own(blank_page, cluster):
     page.goto(f"{cluster.url}/console/#token={READER['token']}")
     expect(page.locator("aside strong")).to_have_text(["open"])
     expect(page.get_by_text("No jobs yet")).to_be_visible()
-    page.get_by_role("link", name="Cluster").click()
+    page.get_by_role("link", name="Cluster", exact=True).click()
     expect(page.locator(".member h3").first).to_have_text("Root")
     expect(page.get_by_role("alert")).to_have_count(0)
 
