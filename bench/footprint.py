@@ -17,13 +17,11 @@ def used_memory(leaf: psutil.Process) -> int:
         with suppress(psutil.Error):
             memory = process.memory_info()
             total += memory.rss - memory.shared
-    blocks = {}  # A block that is being sent has several descriptors.
     for descriptor in Path(f"/proc/{leaf.pid}/fd").iterdir():
         with suppress(FileNotFoundError):
             if descriptor.readlink().name.startswith("memfd:"):
-                status = descriptor.stat()
-                blocks[status.st_ino] = 512 * status.st_blocks
-    return total + sum(blocks.values())
+                total += 512 * descriptor.stat().st_blocks
+    return total
 
 
 @contextmanager

@@ -136,8 +136,8 @@ def is_repeatable(node: Relation) -> bool:
     return not (isinstance(node, Top | Window) or is_volatile(*exprs) or has_subquery(*exprs))
 
 
-# Functions that keep the order of their first argument. Each maps a shard's bounds to bounds.
 _COLLECTING = frozenset({"ARRAY_AGG", "ARRAY_CONCAT_AGG", "STRING_AGG", "$list", "$lists"})
+# Functions that keep the order of their first argument. Each maps a shard's bounds to bounds.
 MONOTONE = frozenset(
     {"DATE", "DATETIME", "TIMESTAMP", "DATE_TRUNC", "DATETIME_TRUNC", "TIMESTAMP_TRUNC"}
 )
