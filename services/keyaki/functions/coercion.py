@@ -136,7 +136,7 @@ def _coerce_literal(literal: Literal, type_: Type) -> Literal:
         return Literal(type_, None)
     if type_.kind is Kind.NUMERIC:
         value = round_to(numeric_literal(number_in(literal)).value, type_.scale)
-        if value and value.adjusted() >= type_.precision - type_.scale:
+        if value and value.adjusted() >= type_.whole_digits:
             limits = f"NUMERIC({type_.precision}, {type_.scale})"
             raise QueryError(f"Value {literal.value} is out of range for {limits}")
         return Literal(type_, value)
@@ -188,14 +188,10 @@ def find_supertype(exprs: Sequence[Expr]) -> Type | None:
         if kind in (Kind.NUMERIC, Kind.BIGNUMERIC) and kind not in kinds:
             continue
         if kind not in (Kind.STRUCT, Kind.ARRAY) and all(can_coerce(e, Type(kind)) for e in typed):
-            return _widest(typed) if kind is Kind.NUMERIC else Type(kind)
+            if kind is Kind.NUMERIC:
+                return types.widest_numeric([as_numeric(expr) for expr in typed])
+            return Type(kind)
     return None
-
-
-def _widest(numbers: Sequence[Expr]) -> Type:
-    each = [as_numeric(number) for number in numbers]
-    scale = max(type_.scale for type_ in each)
-    return types.numeric(max(type_.precision - type_.scale for type_ in each) + scale, scale)
 
 
 def _struct_supertype(structs: Sequence[Expr]) -> Type | None:

@@ -48,7 +48,6 @@ from keyaki.functions.generic.session import CLOCK_FUNCTIONS, resolve_session
 from keyaki.functions.javascript import calls as javascript_calls
 from keyaki.functions.json import building, editing, values
 from keyaki.functions.matching.rows import matched_rows, partition_rows
-from keyaki.functions.numbers.arithmetic import whole_digits
 from keyaki.functions.properties import properties_of
 from keyaki.functions.sketches import counts
 from keyaki.functions.templates import literal_in, literal_sql

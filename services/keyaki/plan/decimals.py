@@ -9,11 +9,11 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 
 from keyaki.algebra.expressions import AggregateCall, Call, Column, Expr, Literal
-from keyaki.functions import SUM_DIGITS, as_numeric, whole_digits
-from keyaki.types import BIGNUMERIC, INT64, NUMERIC, Kind, Type, numeric
+from keyaki.functions import SUM_DIGITS, as_numeric
+from keyaki.types import BIGNUMERIC, INT64, NUMERIC, Kind, Type, numeric, widest_numeric
 from keyaki.types.scalars import bignumeric
+from keyaki.types.scalars.numeric import INT64_DIGITS
 
-_INT64_DIGITS = 18
 _COMPARISONS = ("$eq", "$ne", "$lt", "$le", "$gt", "$ge", "$between", "$in", "$is_null")
 _ROUNDINGS = ("ROUND", "TRUNC", "FLOOR", "CEIL", "CEILING")
 _CASTS = (Kind.FLOAT64, Kind.STRING, Kind.INT64, Kind.NUMERIC)
@@ -25,7 +25,8 @@ def decimal_type(whole: int, scale: int) -> Type | None:
 
 
 def common_type(types: Sequence[Type]) -> Type | None:
-    return decimal_type(max(map(whole_digits, types)), max(type_.scale for type_ in types))
+    widest = widest_numeric(types)
+    return decimal_type(widest.whole_digits, widest.scale)
 
 
 def cast(value: Expr, type_: Type) -> Expr:
@@ -115,7 +116,7 @@ class Decimals:
         args = tuple(filter(None, map(self.of, call.args)))
         if len(args) < len(call.args):
             return None
-        wholes, scales = [whole_digits(a.type) for a in args], [a.type.scale for a in args]
+        wholes, scales = [a.type.whole_digits for a in args], [a.type.scale for a in args]
         match call.name:
             case "$mul":
                 type_ = decimal_type(sum(wholes), sum(scales))
@@ -135,7 +136,7 @@ class Decimals:
                 return None
         if (value := self.of(call.args[0])) is None or places >= value.type.scale:
             return value
-        type_ = numeric(whole_digits(value.type) + 1 + places, places)
+        type_ = numeric(value.type.whole_digits + 1 + places, places)
         if call.name == "ROUND":
             return cast(value, type_)
         return Call(type_, call.name, (value, *([Literal(INT64, places)] if places else [])))
@@ -144,8 +145,8 @@ class Decimals:
 def _always_fits(decimal: Type, target: Type) -> bool:
     """Otherwise the BIGNUMERIC's own cast must word the error."""
     if target.kind is Kind.NUMERIC:
-        return whole_digits(decimal) < whole_digits(target)
-    return target != INT64 or whole_digits(decimal) <= _INT64_DIGITS
+        return decimal.whole_digits < target.whole_digits
+    return target != INT64 or decimal.whole_digits <= INT64_DIGITS
 
 
 def _literal(value: bytes | None) -> Literal | None:

@@ -14,9 +14,9 @@ from keyaki.catalog.tables import Shard, twin_name
 from keyaki.shards.key_columns import MIN_ROWS
 from keyaki.shards.key_extraction import KeyExtractor
 from keyaki.shards.stats import ParquetColumn, StatsCollector, parquet_columns
-from keyaki.shards.values import MAX_NARROW_PRECISION
 from keyaki.types import NUMERIC
 from keyaki.types.arrow import arrow_type
+from keyaki.types.scalars.numeric import INT64_DIGITS
 
 ROW_GROUP_ROWS = 122_880  # DuckDB's own size: 60 of its vectors.
 
@@ -135,7 +135,7 @@ def _needs_twin(type_: pa.DataType) -> bool:
     """Whether reading the schema's type would cost a scan wider integers, or a division."""
     return bool(
         pa.types.is_decimal(type_)
-        and (type_.precision <= MAX_NARROW_PRECISION or type_.scale < NUMERIC.scale)
+        and (type_.precision <= INT64_DIGITS or type_.scale < NUMERIC.scale)
     )
 
 
@@ -172,5 +172,5 @@ def _encodings(columns: list[ParquetColumn], repeating: set[str]) -> dict[str, A
 
 def _is_stored_as_integer(type_: pa.DataType) -> bool:
     if pa.types.is_decimal(type_):
-        return bool(type_.precision <= MAX_NARROW_PRECISION)
+        return bool(type_.precision <= INT64_DIGITS)
     return bool(pa.types.is_integer(type_) or pa.types.is_temporal(type_))

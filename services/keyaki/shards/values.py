@@ -13,11 +13,11 @@ from keyaki.catalog.tables import Field, Mode
 from keyaki.types import NESTED, NUMERIC, Kind
 from keyaki.types.arrow import arrow_type
 from keyaki.types.scalars.bignumeric import from_decimals, narrow, rounded, rounded_within
+from keyaki.types.scalars.numeric import INT64_DIGITS
 
 # Told of each value that breaks a rule: its index, the field's dotted path, and why.
 Reject = Callable[[int, str, str], None]
 
-MAX_NARROW_PRECISION = 18  # The widest decimal that is a 64-bit integer.
 _WHOLE_DIGITS = (1, 4, 7)  # Few steps, so that a table's shards seldom differ in type.
 
 
@@ -171,7 +171,7 @@ def _in_steps(whole_digits: int) -> int:
 def _is_narrow(type_: pa.DataType) -> bool:
     return bool(
         pa.types.is_decimal(type_)
-        and type_.precision <= MAX_NARROW_PRECISION
+        and type_.precision <= INT64_DIGITS
         and 0 <= type_.scale <= NUMERIC.scale
     )
 

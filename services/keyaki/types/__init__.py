@@ -11,7 +11,7 @@ To add a type, add its `Kind`, its file, and the case that mypy then asks for in
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
 from functools import cache
 
@@ -80,6 +80,11 @@ class Type(msgspec.Struct, frozen=True, cache_hash=True, omit_defaults=True):
     def element(self) -> "Type":
         assert self.item is not None, f"{self} is not an array"
         return self.item
+
+    @property
+    def whole_digits(self) -> int:
+        """Of a NUMERIC, before the point."""
+        return self.precision - self.scale
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -162,6 +167,12 @@ def struct(members: Iterable[tuple[str, Type]]) -> Type:
 
 def numeric(precision: int, scale: int) -> Type:
     return Type(Kind.NUMERIC, precision=precision, scale=scale)
+
+
+def widest_numeric(numerics: Sequence[Type]) -> Type:
+    """The narrowest that holds the values of them all."""
+    scale = max(type_.scale for type_ in numerics)
+    return numeric(max(type_.whole_digits for type_ in numerics) + scale, scale)
 
 
 def quote_name(name: str) -> str:

@@ -10,7 +10,7 @@ from keyaki.functions.aggregation import define_aggregate, native, part
 from keyaki.functions.calls import define, resolve
 from keyaki.functions.coercion import coerce
 from keyaki.functions.generic.comparisons import may_be_nan
-from keyaki.functions.numbers.arithmetic import finite, whole_digits
+from keyaki.functions.numbers.arithmetic import finite
 from keyaki.functions.templates import NAN, fail, let, placeholders, unless, word
 from keyaki.types import FLOAT64, INT64, Kind
 
@@ -29,7 +29,7 @@ def _terms(value: Expr, call: AggregateCall) -> list[Expr]:
     if type_.kind is Kind.FLOAT64 or type_.precision <= _FLOAT_DIGITS or call.distinct:
         return [coerce(value, FLOAT64)]
     names = ["$leading_digits", "$fraction"] + ["$middle_digits"] * (
-        whole_digits(type_) > _FLOAT_DIGITS
+        type_.whole_digits > _FLOAT_DIGITS
     )
     return [resolve(name, [value]) for name in names]
 

@@ -5,7 +5,7 @@ from keyaki.algebra.expressions import AggregateCall, Call, Expr, Literal
 from keyaki.functions.aggregation import define_aggregate, native, part
 from keyaki.functions.calls import define, resolve
 from keyaki.functions.coercion import INT64_AS_NUMERIC
-from keyaki.functions.numbers.arithmetic import digits, finite, numeric_quotient, whole_digits
+from keyaki.functions.numbers.arithmetic import digits, finite, numeric_quotient
 from keyaki.functions.properties import Properties, declare
 from keyaki.functions.templates import fail, nested, python, unless
 from keyaki.types import FLOAT64, INT64, NUMERIC, Type
@@ -25,7 +25,7 @@ def _total_type(call: AggregateCall) -> Type:
 
 def _sum_type(call: AggregateCall) -> Type:
     type_ = call.args[0].type
-    return digits(whole_digits(type_) + SUM_DIGITS, type_.scale)
+    return digits(type_.whole_digits + SUM_DIGITS, type_.scale)
 
 
 def _count(call: AggregateCall) -> AggregateCall:
@@ -35,7 +35,7 @@ def _count(call: AggregateCall) -> AggregateCall:
 def _exact_sum(call: AggregateCall) -> Expr:
     if call.args[0].type == NUMERIC and not call.distinct:
         return Call(NUMERIC, "$long_sum", (part(call, "$large_total"), part(call, "$small_total")))
-    has_room = call.type != INT64 and whole_digits(call.type) < WHOLE_DIGITS
+    has_room = call.type != INT64 and call.type.whole_digits < WHOLE_DIGITS
     return Call(call.type, "$short_sum" if has_room else "$sum_in_range", (part(call, "$total"),))
 
 
@@ -43,7 +43,7 @@ def _numeric_average(call: AggregateCall) -> Expr:
     if call.args[0].type == NUMERIC and not call.distinct:
         totals = part(call, "$large_total"), part(call, "$small_total")
         return Call(NUMERIC, "$long_average", (*totals, _count(call)))
-    if (whole := whole_digits(_sum_type(call))) >= WHOLE_DIGITS:
+    if (whole := _sum_type(call).whole_digits) >= WHOLE_DIGITS:
         return resolve("$div", [part(call, "$total"), _count(call)])
     operands = part(call, "$total"), _count(call), Literal(INT64, whole)
     return Call(NUMERIC, "$short_average", operands)

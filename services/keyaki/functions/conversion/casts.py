@@ -157,8 +157,8 @@ def _outgrows_numeric(decimal: Type) -> bool:
 
 
 def _to_digits(value: str, source: Type, target: Type) -> str:
-    whole, scale = (19, 0) if source == INT64 else (source.precision - source.scale, source.scale)
-    if whole + (scale > target.scale) <= target.precision - target.scale:
+    whole, scale = (19, 0) if source == INT64 else (source.whole_digits, source.scale)
+    if whole + (scale > target.scale) <= target.whole_digits:
         return f"CAST({value} AS {target.duckdb()})"
     return nested(_checked("TRY_CAST(#0 AS #type)", "numeric overflow"), value, target)
 

@@ -12,14 +12,9 @@ from keyaki.functions.properties import Properties, declare
 from keyaki.functions.templates import constant, fail, let, python, unless
 from keyaki.types import NUMERIC, Type, numeric
 from keyaki.types.scalars.int64 import INT64_RANGE
-from keyaki.types.scalars.numeric import MAX_SCALE, WHOLE_DIGITS
+from keyaki.types.scalars.numeric import INT64_DIGITS, MAX_SCALE, WHOLE_DIGITS
 
 _MAX_DIGITS = 38
-_INT64_DIGITS = 18
-
-
-def whole_digits(type_: Type) -> int:
-    return type_.precision - type_.scale
 
 
 def digits(whole: int, scale: int) -> Type:
@@ -36,18 +31,18 @@ def finite(result: str, *inputs: str, failure: str = fail("Floating point overfl
 
 def _may_overflow(call: Call) -> bool:
     """A NUMERIC result that has fewer digits than GoogleSQL allows has room for any value."""
-    is_widest = whole_digits(call.type) >= WHOLE_DIGITS
+    is_widest = call.type.whole_digits >= WHOLE_DIGITS
     return is_widest or sum(arg.type.precision for arg in call.args) > _MAX_DIGITS
 
 
 def _sum_type(call: Call) -> Type:
     left, right = (arg.type for arg in call.args)
-    return digits(max(whole_digits(left), whole_digits(right)) + 1, max(left.scale, right.scale))
+    return digits(max(left.whole_digits, right.whole_digits) + 1, max(left.scale, right.scale))
 
 
 def _numeric_sum(call: Call) -> str:
     operator = "+" if call.name == "$add" else "-"
-    if call.type.precision <= _INT64_DIGITS:
+    if call.type.precision <= INT64_DIGITS:
         return f"CAST(#0 {operator} #1 AS #type)"
     return f"CAST(CAST(#0 AS #type) {operator} #1 AS #type)"
 
@@ -55,16 +50,16 @@ def _numeric_sum(call: Call) -> str:
 def _product_type(call: Call) -> Type:
     left, right = (arg.type for arg in call.args)
     scale = left.scale + right.scale
-    return digits(whole_digits(left) + whole_digits(right) + (scale > MAX_SCALE), scale)
+    return digits(left.whole_digits + right.whole_digits + (scale > MAX_SCALE), scale)
 
 
 def _numeric_product(call: Call) -> str:
     left, right = (arg.type for arg in call.args)
     precision, scale = left.precision + right.precision, left.scale + right.scale
-    if precision <= _INT64_DIGITS:
+    if precision <= INT64_DIGITS:
         return "CAST(#0 * #1 AS #type)"
     # Left to itself, DuckDB would keep the product of two 64-bit decimals in 64 bits.
-    wide = f"DECIMAL({max(left.precision, _INT64_DIGITS + 1)},{left.scale})"
+    wide = f"DECIMAL({max(left.precision, INT64_DIGITS + 1)},{left.scale})"
     native = f"CAST(CAST(#0 AS {wide}) * #1 AS #type)"
     if precision <= _MAX_DIGITS or scale <= MAX_SCALE:
         return native
@@ -93,7 +88,7 @@ def numeric_quotient(dividend: str, left: Type, divisor: str, right: Type) -> st
 
     def if_within(whole: int, form: str, otherwise: str) -> str:
         most, operands = 10**whole - 1, ((dividend, left), (divisor, right))
-        tests = [f"{x} BETWEEN -{most} AND {most}" for x, t in operands if whole_digits(t) > whole]
+        tests = [f"{x} BETWEEN -{most} AND {most}" for x, t in operands if t.whole_digits > whole]
         if not tests:
             return form
         return f"CASE WHEN {' AND '.join(tests)} THEN {form} ELSE {otherwise} END"
@@ -101,13 +96,13 @@ def numeric_quotient(dividend: str, left: Type, divisor: str, right: Type) -> st
     scale = max(left.scale, right.scale)
     slow = f"CAST({python('numeric_divide', f'CAST({dividend} AS VARCHAR)', divisor)} AS #type)"
     wide = if_within(_MAX_DIGITS - 1 - MAX_SCALE - scale, in_integers(_MAX_DIGITS), slow)
-    room = min(_INT64_DIGITS - MAX_SCALE - right.scale, _INT64_DIGITS - 2 * scale)
-    return if_within(room, in_integers(_INT64_DIGITS), wide) if room > 2 else wide
+    room = min(INT64_DIGITS - MAX_SCALE - right.scale, INT64_DIGITS - 2 * scale)
+    return if_within(room, in_integers(INT64_DIGITS), wide) if room > 2 else wide
 
 
 def _quotient_type(call: Call) -> Type:
     left, right = (arg.type for arg in call.args)
-    return digits(whole_digits(left) + right.scale, MAX_SCALE)
+    return digits(left.whole_digits + right.scale, MAX_SCALE)
 
 
 def _numeric_quotient(call: Call) -> str:
@@ -116,7 +111,7 @@ def _numeric_quotient(call: Call) -> str:
 
 
 def _unscaled(value: str, type_: Type, precision: int) -> str:
-    integer = "BIGINT" if precision <= _INT64_DIGITS else "HUGEINT"
+    integer = "BIGINT" if precision <= INT64_DIGITS else "HUGEINT"
     if not type_.scale:
         return f"CAST({value} AS {integer})"
     decimal = f"CAST({value} AS DECIMAL({precision},{type_.scale}))"

@@ -8,7 +8,7 @@ from dataclasses import replace
 from keyaki.algebra.expressions import Call, Expr
 from keyaki.base.errors import QueryError
 from keyaki.functions.calls import define, resolve, typed
-from keyaki.functions.numbers.arithmetic import digits, finite, whole_digits
+from keyaki.functions.numbers.arithmetic import digits, finite
 from keyaki.functions.properties import Properties, declare
 from keyaki.functions.templates import NAN, constant, fail, field, let, python, unless, usually
 from keyaki.types import FLOAT64, INT64, STRING, Type
@@ -54,7 +54,7 @@ def _rounded_type(call: Call) -> Type:
     type_, places = call.args[0].type, _places(call)
     if places is None:
         return call.type
-    return digits(whole_digits(type_) + (call.name != "TRUNC"), min(places, type_.scale))
+    return digits(type_.whole_digits + (call.name != "TRUNC"), min(places, type_.scale))
 
 
 def _round_numeric(call: Call) -> str:
@@ -69,7 +69,7 @@ def _round_numeric(call: Call) -> str:
     if call.name == "TRUNC":
         return f"(#0 - #0 % {10**-places:.{places}f})"
     if call.name == "ROUND":
-        return f"CAST(#0 AS {digits(whole_digits(call.args[0].type) + 1, places).duckdb()})"
+        return f"CAST(#0 AS {digits(call.args[0].type.whole_digits + 1, places).duckdb()})"
     return f"CAST({call.name.lower()}(#0) AS #type)"
 
 

@@ -13,6 +13,7 @@ from keyaki.plan.bounds import are_disjoint, leaf_paths
 from keyaki.plan.nodes import ListCall, Native, ShardScan
 from keyaki.protocol.stages import SHARD_KEY
 from keyaki.types import Kind, Type
+from keyaki.types.scalars.numeric import INT64_DIGITS
 
 _SAMPLED_SHARDS = 64
 ARRAY_LENGTH = 5
@@ -162,7 +163,7 @@ def type_width(type_: Type) -> float:
     if type_.kind is Kind.STRUCT:
         return sum(type_width(member.type) for member in type_.members)
     if type_.kind is Kind.NUMERIC:
-        return 8 if type_.precision <= 18 else 16
+        return 8 if type_.precision <= INT64_DIGITS else 16
     return 24 if type_.stored().kind in (Kind.STRING, Kind.BYTES) else 8
 
 

@@ -13,6 +13,7 @@ from keyaki.types.text import cast_if_plain, changed_where, checked, containing
 
 WHOLE_DIGITS = 29
 MAX_SCALE = 9
+INT64_DIGITS = 18  # Of the widest decimal that is a 64-bit integer.
 # Each digit can match in only one way. Otherwise Python takes hours to refuse a long text.
 MANTISSA = r"(?:\d+(?:\.\d*)?|\.\d+)"
 DECIMAL = rf"\s*[+-]?{MANTISSA}(?:[eE][+-]?\d+)?\s*"
