@@ -19,7 +19,7 @@ from keyaki.catalog.tables import (
     View,
     refresh_key,
 )
-from keyaki.protocol.gateway import GetSnapshot, Pin, SnapshotChange, Span
+from keyaki.protocol.gateway import GetSnapshot, Pin, SnapshotChange, TimeSpan
 from keyaki.shards.key_extraction import key_paths, without_stale_keys
 from keyaki_storage.table_log import TableLog
 from keyaki_storage.table_state import TableState
@@ -86,7 +86,7 @@ def partitions(name: TableName, state: TableState) -> list[PartitionSummary]:
 
 
 def change(
-    request: GetSnapshot, state: TableState, span: Span | None = None
+    request: GetSnapshot, state: TableState, span: TimeSpan | None = None
 ) -> SnapshotChange | View:
     table = described(request.name, state)
     if isinstance(table, View):

@@ -27,7 +27,7 @@ from keyaki.catalog.tables import (
     View,
 )
 from keyaki.protocol import gateway
-from keyaki.protocol.gateway import Commit, Disposition, Pin, SnapshotChange, Span
+from keyaki.protocol.gateway import Commit, Disposition, Pin, SnapshotChange, TimeSpan
 from keyaki.shards.names import fresh_shard_keys, view_objects
 from keyaki_storage import commits, snapshots
 from keyaki_storage.catalog_log import CatalogEntry, CatalogLog, CatalogState
@@ -138,7 +138,7 @@ class Storage:
             return snapshots.at_moment(request, log, self._log_at(request.name, request.at))
         with log.lock:
             first_ms = log.state.transacted_ms
-            return snapshots.change(request, log.state, Span(first_ms, max(first_ms, last_ms)))
+            return snapshots.change(request, log.state, TimeSpan(first_ms, max(first_ms, last_ms)))
 
     def versions(self, request: gateway.GetVersions) -> list[str | None]:
         logs = self.find(request.tables)

@@ -22,7 +22,7 @@ from keyaki.base.errors import Damaged
 from keyaki.base.store import TEMPORARY, ObjectStore, StoredObject
 from keyaki.base.store.layout import is_shard, own_objects
 from keyaki.catalog.tables import TABLES, MaterializedView, TableName, groups_key
-from keyaki.catalog.view_contents import Contents
+from keyaki.catalog.view_contents import ViewContents
 from keyaki.shards.names import shards_between, written_ms
 from keyaki_storage import snapshots, write_streams
 from keyaki_storage.catalog_log import CatalogEntry, CatalogState
@@ -71,7 +71,7 @@ def lent_shards(storage: Storage, table_id: str, excepted: Collection[str] = ())
 
 def _vacuum_view(store: ObjectStore, log: TableLog, now_ms: int) -> None:
     """Its shards are in no log, and have no past. Young ones may be a running refresh's."""
-    contents = Contents.decoded(store.find(groups_key(log.id)))
+    contents = ViewContents.decoded(store.find(groups_key(log.id)))
     unused = {*contents.retired, *shards_between(store, log.prefix, 0, now_ms - JOB_LIFE_MS)}
     _delete(store, [*unused - contents.needed(now_ms)])
 

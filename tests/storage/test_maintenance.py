@@ -14,7 +14,7 @@ from keyaki.catalog.tables import (
     groups_key,
     new_table_id,
 )
-from keyaki.catalog.view_contents import Contents, Run, StoredPart
+from keyaki.catalog.view_contents import Run, StoredPart, ViewContents
 from keyaki.protocol.gateway import Commit, DeleteTable, Disposition, PutView, UpdateTable
 from keyaki.shards.reader import read_shard
 from keyaki.types import Kind
@@ -171,7 +171,7 @@ def test_vacuum_keeps_only_the_shards_of_a_view_that_may_be_read(gateway):
     folder = Table(name=NAME, id=view.id, fields=(ID,))
     live, replaced, abandoned = (gateway.write(folder, [n])[0] for n in range(3))
     part = StoredPart(frozenset(), b"", (Run((), (live,)),))
-    contents = Contents("build", {0: part}, {replaced.key: now_ms()})
+    contents = ViewContents("build", {0: part}, {replaced.key: now_ms()})
     gateway.store.put(groups_key(view.id), contents.encoded())
     for later_ms, left in [
         (60_000, [live, replaced, abandoned]),

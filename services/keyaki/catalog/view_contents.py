@@ -26,7 +26,7 @@ class StoredPart(msgspec.Struct, frozen=True):
     runs: tuple[Run, ...]
 
 
-class Contents(msgspec.Struct, frozen=True):
+class ViewContents(msgspec.Struct, frozen=True):
     build: str = ""  # Of Keyaki. No other uses the parts.
     parts: dict[int, StoredPart] = {}  # By their places in the definition.
     retired: dict[str, int] = {}  # When each shard that may still be there was replaced, by key.
@@ -45,13 +45,13 @@ class Contents(msgspec.Struct, frozen=True):
         return msgspec.msgpack.encode(_Envelope(FORMAT, zlib.crc32(data), data))
 
     @staticmethod
-    def decoded(data: bytes | None) -> "Contents":
+    def decoded(data: bytes | None) -> "ViewContents":
         """A record that is missing or damaged is as an empty one: the view is built again."""
         with suppress(msgspec.DecodeError, UnicodeError):
             found = msgspec.msgpack.decode(data or b"", type=_Envelope)
             if (found.format, found.checksum) == (FORMAT, zlib.crc32(found.contents)):
-                return msgspec.msgpack.decode(found.contents, type=Contents)
-        return Contents()
+                return msgspec.msgpack.decode(found.contents, type=ViewContents)
+        return ViewContents()
 
 
 class _Envelope(msgspec.Struct):

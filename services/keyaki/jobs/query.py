@@ -28,7 +28,7 @@ from keyaki.types import Kind
 from keyaki.warehouse.access import Principal
 from keyaki.warehouse.budgets import Allowance, over_budget
 from keyaki.warehouse.destinations import Destination
-from keyaki.warehouse.external.definition import Definition
+from keyaki.warehouse.external.definition import ExternalDefinition
 from keyaki.warehouse.statements.requests import (
     QueryOutcome,
     QueryRequest,
@@ -56,7 +56,7 @@ class QueryJob:
     use_cache: bool
     allow_null_elements: bool  # In the result's arrays. BigQuery's API does not.
     dry_run: bool
-    table_definitions: Mapping[str, Definition] = field(default_factory=dict)
+    table_definitions: Mapping[str, ExternalDefinition] = field(default_factory=dict)
     session_id: str | None = None
     creates_session: bool = False
     settings: Mapping[str, str] = field(default_factory=dict)

@@ -30,7 +30,7 @@ from keyaki.catalog.tables import (
     TableOrView,
     View,
 )
-from keyaki.protocol.gateway import GetSnapshot, Pin, Span
+from keyaki.protocol.gateway import GetSnapshot, Pin, TimeSpan
 from keyaki.protocol.gateway.client import GatewayClient
 from keyaki.shards.partitions import split_decorator
 from keyaki.warehouse.access import Principal, Right
@@ -197,7 +197,7 @@ class Gate:
         as_of_ms: int | None = None,
         via: Authorization | None = None,
         at: int | Pin | None = None,
-    ) -> tuple[Sight, Span | None]:
+    ) -> tuple[Sight, TimeSpan | None]:
         if job_key_behind(name):
             return Sight(await (await self._result(name)).snapshot()), None
         self.is_borrowed(name, via)

@@ -43,7 +43,7 @@ _Result = TypeVar("_Result")
 _releases = Background()
 
 
-class Contents(msgspec.Struct, frozen=True, kw_only=True):
+class SessionContents(msgspec.Struct, frozen=True, kw_only=True):
     """What one job leaves for the next."""
 
     variables: dict[str, StoredConstant] = {}
@@ -74,7 +74,7 @@ def check_session_id(id_: str) -> str:
     return id_
 
 
-def encoded(contents: Contents) -> bytes:
+def encoded(contents: SessionContents) -> bytes:
     data = msgspec.msgpack.encode(contents)
     if len(data) > _MAX_BYTES:
         message = f"A session may hold at most {_MAX_BYTES >> 20} MB besides its tables' rows"
@@ -82,8 +82,8 @@ def encoded(contents: Contents) -> bytes:
     return data
 
 
-def decoded(data: bytes) -> Contents:
-    return msgspec.msgpack.decode(data, type=Contents)
+def decoded(data: bytes) -> SessionContents:
+    return msgspec.msgpack.decode(data, type=SessionContents)
 
 
 class Session:
@@ -122,7 +122,7 @@ class Session:
             found = None if is_new and not tries else await _patiently(self._latest)
             if found is None and is_new:
                 assert self._owner is not None
-                empty = encoded(Contents())
+                empty = encoded(SessionContents())
                 found = _Version(number=-1, owner=self._owner, used_ms=now_ms(), contents=empty)
             if found is not None or abs(now_ms() - self._created_ms) > _CREATION_MS:
                 found = self._usable(found)
@@ -188,7 +188,7 @@ class Session:
         return self._keys()[-1:] == [key]
 
 
-_ENDED = encoded(Contents(is_ended=True))
+_ENDED = encoded(SessionContents(is_ended=True))
 
 
 def _after(version: _Version, contents: bytes) -> _Version:

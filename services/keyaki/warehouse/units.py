@@ -78,7 +78,7 @@ class Units:
     _meter: Meter | None
     _snapshots: dict[tuple[TableName, int | None], Future[Sight]] = field(default_factory=dict)
     referenced_tables: tuple[TableName, ...] = ()  # By the unit.
-    _spans: list[gateway.Span] = field(default_factory=list)  # Of the unit's snapshots.
+    _spans: list[gateway.TimeSpan] = field(default_factory=list)  # Of the unit's snapshots.
     begun: HeldChanges | None = None
     files: Files | None = None  # Only a query job's statements read external tables.
     guesses: Guesses = field(default_factory=Guesses)  # Of a dry run.

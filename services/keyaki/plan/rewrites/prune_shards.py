@@ -27,7 +27,7 @@ from keyaki.types.arrow import arrow_type
 _CLOCK_CHANGE_MICROS = 3 * 3600 * 10**6
 _MAX_KNOWN_SPANS = 4096
 
-Span = tuple[Any, Any] | None  # The bounds of some values, if they are known.
+ValueBounds = tuple[Any, Any] | None  # The bounds of some values, if they are known.
 Shards = Sequence[Shard]
 
 _OVERLAPS: dict[str, Callable[[Any, Any, Any], bool]] = {
@@ -196,14 +196,14 @@ def _path(value: Expr, scan: ShardScan) -> str | None:
     return ".".join((scan.physical_name(found[0]), *found[1]))
 
 
-def _spans(shards: Shards, path: str) -> list[Span]:
+def _spans(shards: Shards, path: str) -> list[ValueBounds]:
     stats = (shard.columns.get(path) for shard in shards)
     return [
         None if s is None or s.low is None or s.high is None else (s.low, s.high) for s in stats
     ]
 
 
-def _mapped(spans: list[Span], source: Expr, value: Expr) -> list[Span]:
+def _mapped(spans: list[ValueBounds], source: Expr, value: Expr) -> list[ValueBounds]:
     """The bounds of `value`, given those of the field that it is a monotone function of."""
     bound = Column.new("bound", source.type)
 
@@ -235,6 +235,6 @@ def _mapped(spans: list[Span], source: Expr, value: Expr) -> list[Span]:
 
 
 @lru_cache(maxsize=16)
-def _known_spans(_function: bytes) -> dict[Span, Span]:
+def _known_spans(_function: bytes) -> dict[ValueBounds, ValueBounds]:
     """What one function has made of shards' bounds. Each end of each query's window asks again."""
     return {}

@@ -18,7 +18,7 @@ from keyaki.algebra.trees import map_below
 from keyaki.plan.phases import Phases
 from keyaki.plan.prepare import Plan, prepare
 from keyaki.plan.views.runs import PartRuns
-from keyaki.plan.views.terms import Incomparable, Rows, Term, Terms, Tree
+from keyaki.plan.views.terms import Incomparable, Product, Term, Terms, Tree
 from keyaki.types import Kind
 
 _UNMOVED_BY_REPEATS = ("MIN", "MAX")
@@ -61,7 +61,7 @@ def _stored_rows(view: PartRuns) -> int:
 class _Described:
     node: Aggregate | Project
     tree: Tree
-    rows: Rows
+    rows: Product
     keys: list[Term]
 
     @staticmethod

@@ -28,7 +28,7 @@ class Incomparable(Exception):
     """A tree is too large, is volatile, or has columns from outside itself."""
 
 
-class Rows(NamedTuple):
+class Product(NamedTuple):
     """The product of the sources, where all the conditions hold."""
 
     sources: frozenset[Term]
@@ -78,13 +78,13 @@ class Tree:
         self._columns: dict[Column, Term] = {}
         self._seen: Counter[Hashable] = Counter()
 
-    def rows(self, node: Relation) -> Rows:
+    def rows(self, node: Relation) -> Product:
         match node:
             case Scan():
                 source = self._another(("scan", node.snapshot.stamp))
                 for column, physical in zip(node.output, node.physical, strict=True):
                     self._columns[column] = self._terms.number((source, physical))
-                return Rows(frozenset({source}))
+                return Product(frozenset({source}))
             case Project():
                 rows = self.rows(node.input)
                 self._columns.update([(column, self.term(expr)) for column, expr in node.items])
@@ -97,10 +97,10 @@ class Tree:
                 inputs = [self.rows(below) for below in node.inputs]
                 earlier = (condition for rows in inputs for condition in rows.conditions)
                 sources = frozenset(source for rows in inputs for source in rows.sources)
-                return Rows(sources, (*earlier, *map(self.term, conjuncts(node.condition))))
+                return Product(sources, (*earlier, *map(self.term, conjuncts(node.condition))))
             case ConstantRows():
                 raise Incomparable
-        return Rows(frozenset({self._opaque(node)}))
+        return Product(frozenset({self._opaque(node)}))
 
     def term(self, expr: Expr) -> Term:
         match expr:

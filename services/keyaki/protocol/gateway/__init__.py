@@ -128,10 +128,10 @@ class SnapshotChange(msgspec.Struct, frozen=True, tag=True):
     added: tuple[Shard, ...]
     removed: tuple[str, ...]
     incremental: bool
-    span: "Span | None" = None  # Of a table as it is now.
+    span: "TimeSpan | None" = None  # Of a table as it is now.
 
 
-class Span(msgspec.Struct, frozen=True):
+class TimeSpan(msgspec.Struct, frozen=True):
     """The moments, by the catalog's clock, at which a snapshot has just the transactions that had
     committed. Snapshots with no moment in common may show a part of one.
     """

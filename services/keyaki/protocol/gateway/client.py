@@ -45,7 +45,7 @@ class GatewayClient:
 
     async def read(
         self, request: gateway.GetSnapshot
-    ) -> tuple[Snapshot | View, gateway.Span | None]:
+    ) -> tuple[Snapshot | View, gateway.TimeSpan | None]:
         name, as_of_ms = request.name, request.as_of_ms
         known = self._snapshots.get(name) if as_of_ms is None else None
         if known is not None:

@@ -21,7 +21,7 @@ from keyaki.warehouse.uris import check_pattern, find_files
 
 
 @dataclass(frozen=True)
-class Definition:
+class ExternalDefinition:
     """As its owner gave it."""
 
     options: Given  # From `file_options`.
@@ -30,7 +30,7 @@ class Definition:
     autodetect: bool
 
 
-async def defined(transaction: Transaction, table: Table, definition: Definition) -> Table:
+async def defined(transaction: Transaction, table: Table, definition: ExternalDefinition) -> Table:
     """The table, as an external one. Files are looked at only for what is to be detected."""
     transaction.gate.principal.check_files("define an external table, which reads files")
     if any(field.default for field in definition.fields):
@@ -38,7 +38,7 @@ async def defined(transaction: Transaction, table: Table, definition: Definition
     return await asyncio.to_thread(_defined, transaction.store, table, definition)
 
 
-def _defined(store: ObjectStore, table: Table, definition: Definition) -> Table:
+def _defined(store: ObjectStore, table: Table, definition: ExternalDefinition) -> Table:
     options, fields, hive = dict(definition.options), definition.fields, definition.hive
     if table.external:  # The API, which is changing it, has no way to repeat these.
         options |= {

@@ -15,7 +15,7 @@ from keyaki.base.errors import UNREADABLE_SHARD, KeyakiError
 from keyaki.base.store import ObjectStore, now_ms
 from keyaki.catalog import Refresh, TableSummary
 from keyaki.catalog.tables import MaterializedView, TableName, groups_key, refresh_key
-from keyaki.catalog.view_contents import Contents, StoredPart
+from keyaki.catalog.view_contents import StoredPart, ViewContents
 from keyaki.shards.names import view_objects
 
 
@@ -32,7 +32,7 @@ def build() -> str:
 class KnownView:
     view: MaterializedView
     refresh: Refresh | None
-    contents: Contents | None = None  # Of that refresh or a later one, once they have been read.
+    contents: ViewContents | None = None  # Of that refresh or a later one, once they are read.
     is_lost: bool = False  # They, or a shard that they name, turned out to be missing or damaged.
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # For one refresh at a time.
 
@@ -99,15 +99,17 @@ class ViewStore:
         self._lose(known)
         return {}
 
-    def note_failure(self, known: KnownView, contents: Contents | None, error: KeyakiError) -> None:
+    def note_failure(
+        self, known: KnownView, contents: ViewContents | None, error: KeyakiError
+    ) -> None:
         """A view is built anew if one of its shards may be unreadable."""
         signs = [UNREADABLE_SHARD, *(shard.key for shard in contents.shards)] if contents else []
         if any(sign in error.message for sign in signs):
             self._lose(known)
 
-    async def read(self, view: MaterializedView) -> Contents:
+    async def read(self, view: MaterializedView) -> ViewContents:
         return await asyncio.to_thread(
-            lambda: Contents.decoded(self._store.find(groups_key(view.id)))
+            lambda: ViewContents.decoded(self._store.find(groups_key(view.id)))
         )
 
     async def save(
@@ -134,12 +136,12 @@ class ViewStore:
         self.changed.set()
 
     def _replace(
-        self, view: MaterializedView, earlier: Contents, parts: dict[int, StoredPart]
-    ) -> Contents:
+        self, view: MaterializedView, earlier: ViewContents, parts: dict[int, StoredPart]
+    ) -> ViewContents:
         now = now_ms()
-        live, needed = Contents(parts=parts).needed(now), earlier.needed(now)
+        live, needed = ViewContents(parts=parts).needed(now), earlier.needed(now)
         retired = {key: earlier.retired.get(key, now) for key in needed - live}
-        contents = Contents(build(), parts, retired)
+        contents = ViewContents(build(), parts, retired)
         self._store.put(groups_key(view.id), contents.encoded())
         self._store.delete(earlier.retired.keys() - needed - live)
         return contents

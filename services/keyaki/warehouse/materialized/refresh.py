@@ -12,7 +12,7 @@ from keyaki.base.pacing import paced
 from keyaki.base.store import FORMAT, now_ms
 from keyaki.catalog import Refresh
 from keyaki.catalog.tables import MaterializedView
-from keyaki.catalog.view_contents import Contents, StoredPart
+from keyaki.catalog.view_contents import StoredPart, ViewContents
 from keyaki.leases.roster import Roster
 from keyaki.plan.barriers import barriers_in
 from keyaki.plan.views.parts import view_parts
@@ -53,7 +53,7 @@ async def refresh(
             raise
         if transaction.dry_run:
             return
-        shards = Contents(parts=stored).shards
+        shards = ViewContents(parts=stored).shards
         done = replace(
             _tried(catalog),
             time_ms=now_ms(),

@@ -27,7 +27,7 @@ from keyaki.types.arrow import arrow_type
 from keyaki.warehouse.definitions import alter_table, with_references
 from keyaki.warehouse.destinations import Destination, WriteDisposition, plan_commit, table_to_write
 from keyaki.warehouse.effects import DdlEffect, Effect
-from keyaki.warehouse.external.definition import Definition, defined
+from keyaki.warehouse.external.definition import ExternalDefinition, defined
 from keyaki.warehouse.held_changes import Status
 from keyaki.warehouse.loading.loader import carry_out, files_of, load, plan_for_destination
 from keyaki.warehouse.loading.options import FILE_OPTIONS, file_options, hive_of, source_options
@@ -54,7 +54,9 @@ async def create_external_table(
         return QueryOutcome(
             statement_type=kind, ddl=DdlEffect("SKIP", "table", astuple(table.name))
         )
-    definition = Definition(options, statement.fields, hive, autodetect=not statement.fields)
+    definition = ExternalDefinition(
+        options, statement.fields, hive, autodetect=not statement.fields
+    )
     table = await defined(state.transaction, table, definition)
     for key in statement.keys:
         table = create.with_key(state, table, key)

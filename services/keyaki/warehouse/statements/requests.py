@@ -12,7 +12,7 @@ from keyaki.scheduler import Rows
 from keyaki.scheduler.progress import Progress
 from keyaki.warehouse.destinations import Destination
 from keyaki.warehouse.effects import Effect
-from keyaki.warehouse.external.definition import Definition
+from keyaki.warehouse.external.definition import ExternalDefinition
 from keyaki.warehouse.gate import Reads
 from keyaki.warehouse.statements.places import Frame
 from keyaki.warehouse.transaction import Transaction
@@ -29,7 +29,7 @@ class QueryRequest:
     default_dataset: DatasetName | None = None
     parameters: Mapping[str | int, Expr] = field(default_factory=dict)
     destination: Destination | None = None
-    table_definitions: Mapping[str, Definition] = field(default_factory=dict)
+    table_definitions: Mapping[str, ExternalDefinition] = field(default_factory=dict)
     session: str | None = None
     creates_session: bool = False
     settings: Mapping[str, str] = field(default_factory=dict)  # Of system variables, for this job.

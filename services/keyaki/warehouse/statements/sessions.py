@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from keyaki.base.errors import QueryError
 from keyaki.base.pacing import paced
 from keyaki.sql import statements as sql
-from keyaki.warehouse.sessions import Contents, Session, decoded, encoded
+from keyaki.warehouse.sessions import Session, SessionContents, decoded, encoded
 from keyaki.warehouse.statements import transactions, variables
 from keyaki.warehouse.statements.requests import QueryOutcome
 from keyaki.warehouse.statements.state import QueryState
@@ -65,7 +65,7 @@ async def abort_session(state: QueryState, statement: sql.AbortSession) -> Query
         return QueryOutcome(statement_type="CALL")
     session = _session(state, wanted, None if principal.is_admin else principal.name)
     async with session.turn() as stored:
-        await session.leave(encoded(Contents(is_ended=True)))
+        await session.leave(encoded(SessionContents(is_ended=True)))
     contents = await paced(decoded, stored)
     tables = set(contents.temporary_tables.values())
     if (begun := contents.transaction) is not None:
@@ -85,7 +85,7 @@ async def _clear(state: QueryState) -> None:
     state.scope.temporary_tables.clear()
 
 
-def _restore(state: QueryState, stored: bytes) -> Contents:
+def _restore(state: QueryState, stored: bytes) -> SessionContents:
     contents = decoded(stored)
     variables.apply_settings(state, contents.settings)
     state.variables |= {name: constant_from(each) for name, each in contents.variables.items()}
@@ -97,10 +97,10 @@ def _restore(state: QueryState, stored: bytes) -> Contents:
 
 def _contents(state: QueryState, settings: dict[str, str | None]) -> bytes:
     if state.has_ended_session:
-        return encoded(Contents(is_ended=True))
+        return encoded(SessionContents(is_ended=True))
     declared = (pair for pair in state.variables.items() if not pair[0].startswith("@@"))
     return encoded(
-        Contents(
+        SessionContents(
             variables={name: stored_constant(value) for name, value in declared},
             settings=settings,
             temporary_tables=state.scope.temporary_tables,

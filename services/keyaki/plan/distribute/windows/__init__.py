@@ -19,7 +19,7 @@ from keyaki.plan.distribute.spread import spread_of
 from keyaki.plan.distribute.stages import Distributor
 from keyaki.plan.distribute.windows.by_row import joined_by_row
 from keyaki.plan.distribute.windows.calls import fits_ranges
-from keyaki.plan.distribute.windows.in_ranges import Calls, in_ranges
+from keyaki.plan.distribute.windows.in_ranges import WindowCalls, in_ranges
 from keyaki.plan.distribute.windows.ranges import working_bytes
 from keyaki.plan.distribute.windows.totals import is_total, with_totals
 from keyaki.plan.estimates import estimate, most_rows
@@ -36,7 +36,7 @@ async def distribute_window(planner: Distributor, node: Window) -> Relation:
     rows = node.input
     if isinstance(node, LimitedWindow):
         rows = _without_late_rows(node, planner.sizing.slots)
-    by_keys: dict[frozenset[Expr], Calls] = {}
+    by_keys: dict[frozenset[Expr], WindowCalls] = {}
     for column, call in node.calls:
         by_keys.setdefault(frozenset(call.partition_by), []).append((column, call))
     everywhere = by_keys.get(frozenset(), [])
@@ -65,7 +65,7 @@ def _without_late_rows(node: LimitedWindow, slots: int) -> Relation:
     return only(Filter(PartialWindow(rows, ((own, ranking),)), is_early), rows.columns)
 
 
-async def _over(planner: Distributor, rows: Relation, calls: Calls) -> Relation:
+async def _over(planner: Distributor, rows: Relation, calls: WindowCalls) -> Relation:
     """The calls have the same partitions."""
     keys = calls[0][1].partition_by
     spread = spread_of(rows)
@@ -85,16 +85,16 @@ async def _over(planner: Distributor, rows: Relation, calls: Calls) -> Relation:
     return Window(grouped, tuple(calls))
 
 
-def _topic(rows: Relation, calls: Calls) -> Topic:
+def _topic(rows: Relation, calls: WindowCalls) -> Topic:
     """For how evenly the rows were shuffled."""
     return Topic.of(Window(rows, tuple(calls)), most_rows(rows))
 
 
-def _fits_one_task(sizing: Sizing, rows: Relation, calls: Calls) -> bool:
+def _fits_one_task(sizing: Sizing, rows: Relation, calls: WindowCalls) -> bool:
     return sizing.rounds(working_bytes(sizing, rows, len(calls)) * sizing.slots / _HEADROOM) == 1
 
 
-async def _has_giant_partition(planner: Distributor, rows: Relation, calls: Calls) -> bool:
+async def _has_giant_partition(planner: Distributor, rows: Relation, calls: WindowCalls) -> bool:
     """Whether one has more than a task's share of rows that are too many for one task."""
     sizing, expected, keys = planner.sizing, estimate(rows), calls[0][1].partition_by
     if not keys:
@@ -115,13 +115,13 @@ def _is_costly(node: Relation) -> bool:
     return isinstance(node, Aggregate | Window) or (isinstance(node, Read) and not has_run(node))
 
 
-def _totals_among(calls: Calls) -> Calls:
+def _totals_among(calls: WindowCalls) -> WindowCalls:
     return [(column, call) for column, call in calls if is_total(call)]
 
 
-def _by_order(calls: Calls) -> list[Calls]:
+def _by_order(calls: WindowCalls) -> list[WindowCalls]:
     """Without the totals."""
-    groups: dict[tuple[SortKey, ...], Calls] = {}
+    groups: dict[tuple[SortKey, ...], WindowCalls] = {}
     for column, call in calls:
         if not is_total(call):
             groups.setdefault(call.order_by, []).append((column, call))
@@ -129,7 +129,7 @@ def _by_order(calls: Calls) -> list[Calls]:
 
 
 async def _apart(
-    planner: Distributor, rows: Relation, groups: list[Calls], totals: Calls
+    planner: Distributor, rows: Relation, groups: list[WindowCalls], totals: WindowCalls
 ) -> Relation | None:
     """Each group needs a shuffle of its own. The totals have the partitions of the first."""
     if len(groups) < 2:
@@ -137,7 +137,7 @@ async def _apart(
     return await joined_by_row(planner, rows, [totals + groups[0], *groups[1:]], _over)
 
 
-async def _in_parts(planner: Distributor, rows: Relation, calls: Calls) -> Relation:
+async def _in_parts(planner: Distributor, rows: Relation, calls: WindowCalls) -> Relation:
     totals, by_order = _totals_among(calls), _by_order(calls)
     if (joined := await _apart(planner, rows, by_order, totals)) is not None:
         return joined

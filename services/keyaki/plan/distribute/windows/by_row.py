@@ -11,7 +11,7 @@ from keyaki.algebra.relations import Join, JoinKind, Project, Relation
 from keyaki.algebra.trees import columns_of
 from keyaki.plan.build import call
 from keyaki.plan.distribute.stages import Distributor, planned_shuffle
-from keyaki.plan.distribute.windows.in_ranges import Calls
+from keyaki.plan.distribute.windows.in_ranges import WindowCalls
 from keyaki.plan.estimates import estimate
 from keyaki.plan.scan_chains import ScanChain
 
@@ -21,8 +21,8 @@ _ADDRESS_BYTES = 16
 async def joined_by_row(
     planner: Distributor,
     rows: Relation,
-    groups: Sequence[Calls],
-    compute: Callable[[Distributor, Relation, Calls], Awaitable[Relation]],
+    groups: Sequence[WindowCalls],
+    compute: Callable[[Distributor, Relation, WindowCalls], Awaitable[Relation]],
 ) -> Relation | None:
     """None if the rows have no address, are few enough to go through each window whole, or are so
     many that the leaves could not hold even the results."""

@@ -35,11 +35,11 @@ from keyaki.plan.nodes import (
 )
 from keyaki.types import FLOAT64, INT64
 
-Calls = list[tuple[Column, WindowCall]]
+WindowCalls = list[tuple[Column, WindowCall]]
 
 
 async def in_ranges(
-    planner: Distributor, rows: Relation, calls: Calls, source: Relation
+    planner: Distributor, rows: Relation, calls: WindowCalls, source: Relation
 ) -> Relation:
     """`source` is the same rows, perhaps before other windows were added. It can still be read."""
     ranges = await cut_into_ranges(planner, rows, [window for _, window in calls], source)
@@ -184,7 +184,9 @@ class _Stages:
         return Filter(every, call("$eq", repeat, integer(1)))
 
 
-def _with_margin(rows: Relation, borrowed: Read | None, calls: Calls, place: Column) -> Relation:
+def _with_margin(
+    rows: Relation, borrowed: Read | None, calls: WindowCalls, place: Column
+) -> Relation:
     """The borrowed rows take part in the windows. They have no place, by which they are dropped."""
     if borrowed is None:
         return RangeWindow(rows, tuple(calls))

@@ -14,7 +14,7 @@ from keyaki.plan.distribute.sampling import can_run_again, keep_readable
 from keyaki.plan.distribute.sorts import row_number
 from keyaki.plan.distribute.stages import Distributor
 from keyaki.plan.distribute.windows.calls import WHOLE, frame_of
-from keyaki.plan.distribute.windows.in_ranges import Calls
+from keyaki.plan.distribute.windows.in_ranges import WindowCalls
 from keyaki.plan.effects import is_row_by_row
 from keyaki.plan.nodes import Distributed, has_run
 from keyaki.types import BOOL, INT64
@@ -26,11 +26,11 @@ def is_total(window: WindowCall) -> bool:
     return (is_unordered or _is_percentile(window)) and not has_subquery(window)
 
 
-async def with_totals(planner: Distributor, rows: Relation, calls: Calls) -> Relation:
+async def with_totals(planner: Distributor, rows: Relation, calls: WindowCalls) -> Relation:
     """The calls have the same partitions."""
     joined = rows = await _readable_twice(planner, rows)
     # Percentiles of different values are found apart, or each would carry the others' columns.
-    by_order: dict[tuple[SortKey, ...], Calls] = {}
+    by_order: dict[tuple[SortKey, ...], WindowCalls] = {}
     for column, window in calls:
         by_order.setdefault(window.order_by, []).append((column, window))
     for same in by_order.values():
@@ -38,7 +38,9 @@ async def with_totals(planner: Distributor, rows: Relation, calls: Calls) -> Rel
     return joined
 
 
-async def _joined(planner: Distributor, rows: Relation, source: Relation, calls: Calls) -> Relation:
+async def _joined(
+    planner: Distributor, rows: Relation, source: Relation, calls: WindowCalls
+) -> Relation:
     """`source` is the same rows, without other totals."""
     keys = tuple((Column.new("key", key.type), key) for key in calls[0][1].partition_by)
     needed = columns_of(*(window for _, window in calls))
@@ -66,7 +68,7 @@ async def _readable_twice(planner: Distributor, rows: Relation) -> Relation:
     return rows
 
 
-def _totals(rows: Relation, keys: tuple[tuple[Column, Expr], ...], calls: Calls) -> Relation:
+def _totals(rows: Relation, keys: tuple[tuple[Column, Expr], ...], calls: WindowCalls) -> Relation:
     numbers: dict[WindowCall, Column] = {}
     aggregates: dict[AggregateCall, Column] = {}
 

@@ -8,7 +8,7 @@ import msgspec
 from keyaki.catalog.tables import Field, Table
 from keyaki.root.api.bigquery.schema import Schema
 from keyaki.root.api.options import Document, Options, parse
-from keyaki.warehouse.external.definition import Definition
+from keyaki.warehouse.external.definition import ExternalDefinition
 from keyaki.warehouse.loading.hive import Hive
 from keyaki.warehouse.loading.options import FILE_OPTIONS, file_options
 
@@ -25,7 +25,9 @@ _OTHERS = {
 }
 
 
-def definition_of(document: Document, path: str, declared: tuple[Field, ...] = ()) -> Definition:
+def definition_of(
+    document: Document, path: str, declared: tuple[Field, ...] = ()
+) -> ExternalDefinition:
     """`declared` is the table's own schema, which BigQuery prefers to the one in here."""
     parsed = parse(_reader(), document, path)
 
@@ -42,7 +44,7 @@ def definition_of(document: Document, path: str, declared: tuple[Field, ...] = (
         prefix = options.get("hive_partition_uri_prefix", "")
         hive = Hive.of(member(f"{_HIVE}.mode") or "AUTO", prefix)
     fields = declared or (member("schema") or Schema()).columns()
-    return Definition(options, fields, hive, bool(member("autodetect")))
+    return ExternalDefinition(options, fields, hive, bool(member("autodetect")))
 
 
 def external_document(table: Table) -> Document:

@@ -11,7 +11,7 @@ from keyaki.root.api.replies import int64, present
 from keyaki.warehouse.lookup.information_schema.metadata import timestamp
 
 
-class Definition(Options, frozen=True):
+class MaterializedViewOptions(Options, frozen=True):
     harmless = ("lastRefreshTime",)
 
     query: str
@@ -20,7 +20,7 @@ class Definition(Options, frozen=True):
     allow_non_incremental_definition: bool = False
 
 
-def check_change(current: TableOrView, definition: Definition) -> None:
+def check_change(current: TableOrView, definition: MaterializedViewOptions) -> None:
     if isinstance(current, MaterializedView) and (
         definition.query != current.sql
         or definition.allow_non_incremental_definition != current.allow_non_incremental_definition
@@ -31,7 +31,7 @@ def check_change(current: TableOrView, definition: Definition) -> None:
         )
 
 
-def attributes(definition: Definition, layout: LayoutOptions) -> dict[str, Any]:
+def attributes(definition: MaterializedViewOptions, layout: LayoutOptions) -> dict[str, Any]:
     if layout.needs_partition_filter:
         raise refusal("timePartitioning.requirePartitionFilter of a materialized view")
     if layout.time_partitioning and layout.time_partitioning.expiration_ms:

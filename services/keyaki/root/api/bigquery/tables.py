@@ -72,7 +72,7 @@ class TableResource(LayoutOptions, frozen=True, kw_only=True):
     table_reference: TableReference | None = None
     schema: Schema | None = None
     view: ViewDefinition | None = None
-    materialized_view: materialized_views.Definition | None = None
+    materialized_view: materialized_views.MaterializedViewOptions | None = None
     default_rounding_mode: RoundingMode | None = None
     table_constraints: Constraints | None = None
     external_data_configuration: Document | None = None
