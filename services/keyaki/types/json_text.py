@@ -10,8 +10,10 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 import msgspec
+import pyarrow as pa
 
 from keyaki.base.caching import cache_within
+from keyaki.types.arrow import pc
 
 _STEP = re.compile(r"""\[\s*(\d+)\s*\]|\."((?:[^"\\]|\\.)*)"|\.([\w:\s$-]+)""")
 _LEGACY_STEP = re.compile(
@@ -45,11 +47,12 @@ def _decoder(*, exact: bool) -> json.JSONDecoder:
 
 _DECODERS = {exact: _decoder(exact=exact) for exact in (False, True)}
 _ENCODER = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, sort_keys=True)
+# msgspec is several times as quick, but would spell floats in its own way.
 _QUICK_DECODER = msgspec.json.Decoder(
     float_hook=lambda digits: msgspec.Raw(repr(_real(digits, exact=True)))
 )
+_STORED_DECODER = msgspec.json.Decoder(float_hook=lambda digits: msgspec.Raw(repr(float(digits))))
 _QUICK_ENCODER = msgspec.json.Encoder(order="sorted")
-_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
 
 def parse(text: str, *, exact: bool = False) -> Any:
@@ -67,20 +70,32 @@ def dump(value: Any) -> str:
     return _ENCODER.encode(value)
 
 
-def respelled(texts: list[bytes]) -> bytes | None:
-    """What `dump` gives for each after an exact `parse`, a line each. None if that needs those.
+def load_stored(text: str) -> Any:
+    """For text that is known to be valid. Only `dump_stored` can use the floats in it."""
+    return _STORED_DECODER.decode(text)
 
-    msgspec is several times as quick, but keeps any integer, and the last of two equal keys. A
-    member that it drops takes a colon with it.
+
+def dump_stored(value: Any) -> str:
+    return _QUICK_ENCODER.encode(value).decode()
+
+
+def respelled(texts: pa.Array) -> pa.Array:
+    """What `dump` gives for each after an exact `parse`, or NULL where that needs those.
+
+    msgspec keeps any integer, and the last of two equal keys. A key that it drops takes its
+    quotes with it.
     """
-    given = b"\n".join(texts)
-    if b"0" * 19 in given.translate(_DIGITS_AS_ZEROS) or b"\\u003a" in given.lower():
-        return None
+    usual = pc.if_else(pc.match_substring_regex(texts, r"\d{19}|\\u0022"), None, texts)
+    found = pa.array(map(_respell, usual.cast(pa.large_binary()).to_pylist()), pa.large_binary())
+    has_every_key = pc.equal(pc.count_substring(found, '"'), pc.count_substring(texts, '"'))
+    return pc.if_else(has_every_key, found.view(pa.large_string()), None)
+
+
+def _respell(text: bytes | None) -> bytes | None:
     try:
-        lines = _QUICK_ENCODER.encode_lines([*map(_QUICK_DECODER.decode, texts)])
-    except (ValueError, ArithmeticError, msgspec.DecodeError, RecursionError):
+        return None if text is None else _QUICK_ENCODER.encode(_QUICK_DECODER.decode(text))
+    except (ValueError, ArithmeticError, RecursionError):
         return None
-    return lines if lines.count(b":") == given.count(b":") else None
 
 
 class Path(NamedTuple):

@@ -10,14 +10,13 @@ from collections.abc import Iterator
 from decimal import ROUND_HALF_UP, Decimal
 from typing import Any
 
-import msgspec
 import pyarrow as pa
 
 from keyaki.functions.json.scanning_kernels import json_extract
 from keyaki.functions.kernels import batched, shortcut
 from keyaki.types import json_text
 from keyaki.types.arrow import pc
-from keyaki.types.json_text import Path, dump, parse_path
+from keyaki.types.json_text import Path, dump, dump_stored, load_stored, parse_path
 from keyaki.types.scalars.numeric import MANTISSA
 
 MISSING: Any = object()
@@ -26,14 +25,6 @@ _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|\[\]|\{\}|[][{},:]')
 _NUMBER = re.compile(rf"\s*[+-]?{MANTISSA}(?:[eE][+-]?\d{{1,9}})?\s*", re.ASCII)
 _PLAIN_KEY = re.compile(r"[\w\s-]+")
 _MAX_ARRAY = 1_000_000
-
-# For text that is known to be valid. msgspec is much the faster, but spells floats in its own way.
-_load = msgspec.json.Decoder(float_hook=lambda digits: msgspec.Raw(repr(float(digits)))).decode
-_encode = msgspec.json.Encoder(order="sorted").encode
-
-
-def _dump(node: Any) -> str:
-    return _encode(node).decode()
 
 
 def child(node: Any, step: str | int) -> Any:
@@ -72,25 +63,25 @@ def _follow_laxly(node: Any, path: Path) -> list[Any]:
 def json_query(text: str, path: str) -> str | None:
     parsed = parse_path(path)
     if parsed.lax:
-        return _dump(_follow_laxly(_load(text), parsed))
+        return dump_stored(_follow_laxly(load_stored(text), parsed))
     return json_extract(text, path, legacy=False, scalar=False)
 
 
 @batched
 def json_member(text: str, key: str) -> str | None:
-    node = child(_load(text), key)
-    return None if node is MISSING else _dump(node)
+    node = child(load_stored(text), key)
+    return None if node is MISSING else dump_stored(node)
 
 
 @batched
 def json_element(text: str, position: int) -> str | None:
-    node = child(_load(text), position)
-    return None if node is MISSING else _dump(node)
+    node = child(load_stored(text), position)
+    return None if node is MISSING else dump_stored(node)
 
 
 @batched
 def json_flatten(text: str) -> list[str]:
-    return [_dump(element) for element in _flattened(_load(text), math.inf)]
+    return [dump_stored(element) for element in _flattened(load_stored(text), math.inf)]
 
 
 @batched
@@ -111,7 +102,7 @@ def json_keys(text: str, max_depth: int | None, mode: str) -> list[str]:
                 if depth > 1 and isinstance(value, (dict, list)):
                     collect(value, path + ".", depth - 1)
 
-    collect(_load(text), "", max_depth or math.inf)
+    collect(load_stored(text), "", max_depth or math.inf)
     return sorted(paths)
 
 
@@ -172,31 +163,10 @@ def parse_json(text: str, wide_number_mode: str) -> str:
         raise ValueError(f"Invalid input to PARSE_JSON: {error}") from None
 
 
-def _exact_float(digits: str) -> msgspec.Raw:
-    plain = repr(float(digits)) == digits
-    return msgspec.Raw(digits if plain else dump(json_text.parse(digits, exact=True)))
-
-
-_decode = msgspec.json.Decoder(float_hook=_exact_float).decode
-
-
-def _respelled(text: str | None) -> bytes | None:
-    try:
-        return None if text is None else _encode(_decode(text))
-    except (ValueError, ArithmeticError):
-        return None
-
-
 @shortcut(parse_json)
 def _parse_usual_json(texts: pa.Array, modes: pa.Array) -> pa.Array:
-    """msgspec differs on wide integers, on depth, and in keeping the last of two equal keys."""
-    openings = pc.add(pc.count_substring(texts, "{"), pc.count_substring(texts, "["))
-    odd = pc.or_(pc.match_substring_regex(texts, r"\d{19}|\\u0022"), pc.greater(openings, 200))
-    usual = pc.and_not(pc.is_in(modes, pa.array(["exact", "round"])), odd)
-    chosen = pc.if_else(usual, texts, None).to_pylist()
-    parsed = pa.array(list(map(_respelled, chosen)), pa.large_binary()).view(pa.large_string())
-    has_every_key = pc.equal(pc.count_substring(parsed, '"'), pc.count_substring(texts, '"'))
-    return pc.if_else(has_every_key, parsed, None)
+    is_known = pc.is_in(modes, pa.array(["exact", "round"]))
+    return json_text.respelled(pc.if_else(is_known, texts, None))
 
 
 @batched
@@ -258,27 +228,27 @@ def _with(node: Any, steps: tuple[str | int, ...], value: Any) -> Any:
 
 @batched
 def json_object(keys: list[str] | None, values: str) -> str:
-    elements = _load(values)
+    elements = load_stored(values)
     if keys is None or elements is None or None in keys:
         raise ValueError("The keys and the array of values of JSON_OBJECT cannot be NULL")
     if len(keys) != len(elements):
         raise ValueError("The number of keys and values of JSON_OBJECT must match")
-    return _dump(dict(zip(reversed(keys), reversed(elements), strict=True)))
+    return dump_stored(dict(zip(reversed(keys), reversed(elements), strict=True)))
 
 
 @batched
 def json_set(text: str, path: str | None, value: str, create: bool | None) -> str:
     if path is None or create is None:
         return text
-    root, steps = [_load(text)], _steps(path)
+    root, steps = [load_stored(text)], _steps(path)
     if not create and follow(root, steps) is MISSING:
         return text
-    return _dump(_with(root, steps, _load(value))[0])
+    return dump_stored(_with(root, steps, load_stored(value))[0])
 
 
 @batched
 def json_remove(text: str, paths: list[str]) -> str:
-    root = [_load(text)]
+    root = [load_stored(text)]
     for path in paths:
         if path is None:
             continue
@@ -288,11 +258,11 @@ def json_remove(text: str, paths: list[str]) -> str:
         parent = follow(root, steps[:-1])
         if child(parent, steps[-1]) is not MISSING:
             del parent[steps[-1]]
-    return _dump(root[0])
+    return dump_stored(root[0])
 
 
 def _inserted(text: str, steps: tuple[str | int, ...], at: int | None, added: list[Any]) -> str:
-    root = [_load(text)]
+    root = [load_stored(text)]
     array = follow(root, steps)
     if array is None:
         array = follow(_with(root, steps, []), steps)
@@ -301,14 +271,14 @@ def _inserted(text: str, steps: tuple[str | int, ...], at: int | None, added: li
     at = len(array) if at is None else at
     _pad(array, at)
     array[at:at] = added
-    return _dump(root[0])
+    return dump_stored(root[0])
 
 
 @batched
 def json_array_append(text: str, path: str | None, value: str, each: bool | None) -> str:
     if path is None or each is None:
         return text
-    return _inserted(text, _steps(path), None, _load(value if each else f"[{value}]"))
+    return _inserted(text, _steps(path), None, load_stored(value if each else f"[{value}]"))
 
 
 @batched
@@ -318,7 +288,7 @@ def json_array_insert(text: str, path: str | None, value: str, each: bool | None
     *steps, last = _steps(path)
     if not steps or isinstance(last, str):
         return text
-    return _inserted(text, tuple(steps), last, _load(value if each else f"[{value}]"))
+    return _inserted(text, tuple(steps), last, load_stored(value if each else f"[{value}]"))
 
 
 @batched
@@ -337,9 +307,9 @@ def json_strip_nulls(text: str, path: str | None, arrays: bool | None, empty: bo
             return [each for each in map(stripped, node) if not (arrays and is_dropped(each))]
         return node
 
-    root, steps = [_load(text)], _steps(path)
+    root, steps = [load_stored(text)], _steps(path)
     node = follow(root, steps)
     if node is MISSING:
         return text
     node = stripped(node)
-    return _dump(_with(root, steps, None if is_dropped(node) else node)[0])
+    return dump_stored(_with(root, steps, None if is_dropped(node) else node)[0])

@@ -6,7 +6,7 @@ import re
 import pyarrow as pa
 
 from keyaki.types import STRING, json_text, quote_text
-from keyaki.types.arrow import is_bytes, is_text, pc
+from keyaki.types.arrow import is_bytes, is_text
 from keyaki.types.forms import Forms, StandIn
 from keyaki.types.scalars.float64 import fits_float
 from keyaki.types.scalars.string import valid_text
@@ -29,9 +29,8 @@ def _parse_loaded(text: str) -> str:
 
 def _cast_loaded(texts: pa.Array) -> pa.Array | None:
     encoded = texts.dictionary_encode()
-    if (lines := json_text.respelled(encoded.dictionary.cast(pa.binary()).to_pylist())) is None:
-        return None
-    return pc.split_pattern(pa.array([lines], pa.string()), "\n").flatten().take(encoded.indices)
+    found = json_text.respelled(encoded.dictionary)
+    return None if found.null_count else found.cast(pa.string()).take(encoded.indices)
 
 
 FORMS = Forms(
