@@ -99,4 +99,6 @@ async def test_a_stragglers_task_runs_twice_and_counts_once(rig, with_its_leaf):
         reader = [Task(0, slow.url, exchanges={"x": pieces(held)})]
         report = await attempt.run(*stage(attempt, "SELECT sum(n) FROM x", number=1, tasks=reader))
         assert rows_of(report) == [(60000000,)]
+    async with rig.tree.attempt("next") as attempt:
+        assert attempt.is_uneven
     await until(lambda: held_bytes(rig) == 0)

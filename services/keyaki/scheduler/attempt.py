@@ -30,6 +30,7 @@ from keyaki.protocol.reports import StageReport
 from keyaki.protocol.stages import Gather, Hold, Stage
 from keyaki.protocol.work import Work
 from keyaki.scheduler.membership import Crew
+from keyaki.scheduler.pace import Pace
 
 # Less than this on a leaf is not worth a request before the attempt ends.
 _RELEASE_EARLY_BYTES = 2**20
@@ -50,21 +51,21 @@ class Attempt:
         background: Background,
         residents: Borrowing,
         shape: TreeShape,
+        pace: Pace,
         *,
         heavy: bool,
-        is_uneven: bool,
     ) -> None:
         self.id = id_
         self.leaves = crew.leaves
         self.residents = residents
-        self.is_uneven = is_uneven
+        self.is_uneven = pace.is_uneven
         self.addresses = {member.address for member in (*crew.leaves, *crew.mixers)}
         self.culprits: set[str] = set()  # The members that its stages failed to reach.
-        self.has_moved_tasks = False
         self._mixers = [mixer.address for mixer in crew.mixers]
         self._peers = peers
         self._background = background
         self._shape = shape
+        self._pace = pace
         self._heavy = heavy
         self._breaker = Breaker()
         self._used = set(self._mixers)
@@ -142,7 +143,7 @@ class Attempt:
         return report
 
     def _note(self, stage: Stage, work: Work, report: StageReport, holders: set[str]) -> None:
-        self.has_moved_tasks |= report.moved_tasks > 0
+        self._pace.note(report, len(self.leaves))
         held = self._held[stage.id] = Counter()
         for output in report.held.outputs:
             held[output.leaf] += sum(output.bytes)

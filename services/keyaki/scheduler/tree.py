@@ -40,12 +40,13 @@ from keyaki.protocol.members import (
 from keyaki.scheduler.admission import Lane
 from keyaki.scheduler.attempt import Attempt, TreeShape
 from keyaki.scheduler.membership import Crew, Membership
+from keyaki.scheduler.pace import Pace
 from keyaki.scheduler.turns import SharedLanes, Turn
 
 _LIGHT_ATTEMPTS_PER_SLOT = 4
 _SHORT_ATTEMPT_SECONDS = 0.25
 _FORGET_SECONDS = 30
-_UNEVEN_SECONDS = 60  # For this long after a task has had to move, work is cut finer.
+
 
 _ROOT_STATUS: Route[None, RootStatus] = Route("roots/status", None, RootStatus)
 
@@ -81,7 +82,7 @@ class ServingTree:
         self._residents = Residents(self._mark)
         self._turns = count()
         self._last_busy = time.monotonic()
-        self._uneven_until = 0.0
+        self._pace = Pace()
         _QUEUED.set_function(lambda: sum(self._queued.values()))
         _RUNNING.set_function(lambda: len(self._running))
         _MEMBERS.labels("leaf").set_function(lambda: len(self._membership.members("leaf")))
@@ -164,8 +165,8 @@ class ServingTree:
                 self._background,
                 stack.enter_context(self._residents.borrow(crew.leaves)),
                 self._settings,
+                self._pace,
                 heavy=heavy,
-                is_uneven=time.monotonic() < self._uneven_until,
             )
             self._running[attempt.id] = attempt
             stack.callback(self._end, attempt)
@@ -220,8 +221,6 @@ class ServingTree:
         del self._running[attempt.id]
         self._last_busy = time.monotonic()
         attempt.end()
-        if attempt.has_moved_tasks:
-            self._uneven_until = time.monotonic() + _UNEVEN_SECONDS
         for address in attempt.culprits:
             self._membership.suspect(address)
 
