@@ -7,10 +7,10 @@ import json
 import math
 import re
 from decimal import Decimal
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
 from keyaki.base.caching import cache_within
@@ -19,7 +19,8 @@ from keyaki.types.arrow import pc
 MAX_DEPTH = 500  # BigQuery's. It leaves room below Python's limit on recursion.
 
 _TOO_DEEP = f"JSON is nested more than {MAX_DEPTH} deep"
-_ALL_BUT_BRACKETS = re.compile(r'"(?:[^"\\]++|\\.)*+"|[^"\[\]{}]++')
+_DEPTH_STEPS = bytes.maketrans(b"[{]}", np.array([1, 1, -1, -1], np.int8).tobytes())
+_ALL_BUT_MARKS = bytes(set(range(256)) - set(b'"[{]}'))
 _STEP = re.compile(r"""\[\s*(\d+)\s*\]|\."((?:[^"\\]|\\.)*)"|\.([\w:\s$-]+)""")
 _LEGACY_STEP = re.compile(
     r"""\.?\[\s*(\d+)\s*\]|\.?\[\s*'((?:[^'\\]|\\.)*)'\s*\]|\.([\w:\s$-]+)|\[([\w:\s-]+)\]"""
@@ -74,8 +75,10 @@ def parse(text: str, *, exact: bool = False) -> Any:
 
 def _check_depth(valid: str) -> None:
     if valid.count("[") + valid.count("{") > MAX_DEPTH:
-        steps = (1 if bracket in "[{" else -1 for bracket in _ALL_BUT_BRACKETS.sub("", valid))
-        if max(accumulate(steps, initial=0)) > MAX_DEPTH:
+        unescaped = valid.encode().replace(b"\\\\", b"").replace(b'\\"', b"")
+        marks = unescaped.translate(_DEPTH_STEPS, _ALL_BUT_MARKS).replace(b'""', b"")
+        outside_strings = b"".join(marks.split(b'"')[::2])
+        if np.frombuffer(outside_strings, np.int8).cumsum().max(initial=0) > MAX_DEPTH:
             raise ValueError(_TOO_DEEP)
 
 

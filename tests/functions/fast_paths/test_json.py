@@ -100,6 +100,9 @@ def test_json_nests_500_deep(warehouse):
     wide = "[" + "[{}]," * 600 + '"' + '[\\"' * 600 + '"]'
     allowed = ["[" * 500 + "]" * 500, '{"a":' * 499 + "[1.5]" + "}" * 499, wide]
     deep = ['{"a":' * 500 + "[]" + "}" * 500, *("[" * n + "]" * n for n in (501, 995, 5000))]
+    for string in ('""', '"]"', r'"\\"', r'"]\"]"', r'"\\\"]"', '"é{"'):
+        allowed.append(f"[{string}," * 500 + f'"{"[" * 9}"' + "]" * 500)
+        deep.append(f"[{string}," * 501 + "0" + "]" * 501)
     texts = [*allowed, *deep]
     assert computed(warehouse, "SAFE.PARSE_JSON(s)", s=texts) == [*allowed, *[None] * len(deep)]
     for text in deep:

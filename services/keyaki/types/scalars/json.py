@@ -23,9 +23,8 @@ def _parse_loaded(text: str) -> str:
     try:
         return json_text.dump(json_text.parse(text, exact=True))
     except ValueError:  # It may only be a float that was printed with more digits than it needs.
-        rounded = json_text.parse(text)
         json.loads(text, parse_float=_check_number, parse_int=_check_number)
-        return json_text.dump(rounded)
+        return json_text.dump(json_text.parse(text))
 
 
 def _cast_loaded(texts: pa.Array) -> pa.Array | None:
